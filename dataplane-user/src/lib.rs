@@ -1,0 +1,6 @@
+//! The code of the `braid` command.
+//!
+//! This library is internal: it exists so that tests and benchmarks can reach the code. The
+//! command, its config and its output are the stable interface.
+
+pub mod cli;

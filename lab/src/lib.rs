@@ -1,0 +1,1 @@
+//! The lab. Internal to Braid: the `braid` command is the stable interface.

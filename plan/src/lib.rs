@@ -1,0 +1,1 @@
+//! The planner. Internal to Braid: the `braid` command is the stable interface.

@@ -1,1 +1,45 @@
-//! The lab. Internal to Braid: the `braid` command is the stable interface.
+//! The lab: Braid clusters in network namespaces, for tests, benchmarks and the demo.
+//!
+//! A [`Cluster`] describes hosts, switches and cables. Building it gives a [`Lab`], which runs
+//! daemons, makes faults and vanishes when dropped. Everything needs root.
+//!
+//! ```no_run
+//! # use braid_lab::{Cluster, Fault, Stream};
+//! # fn main() -> anyhow::Result<()> {
+//! let lab = Cluster::new(2, 2).start("target/debug/braid")?;
+//! let stream = Stream::start(lab.host("n1"), lab.host("n2"))?;
+//! lab.rail("n1", 1).fault(Fault::Cut)?;
+//! stream.wait_for_more(10_000_000)?;
+//! stream.finish()?;
+//! # Ok(()) }
+//! ```
+//!
+//! This crate is internal to Braid: the `braid` command is the stable interface.
+
+mod cluster;
+mod daemon;
+mod delay;
+mod fault;
+mod host;
+mod lab;
+mod namespace;
+mod process;
+mod status;
+mod traffic;
+mod wait;
+mod wiring;
+
+pub use braid_maps::{Mac, Rate, VlanId};
+pub use cluster::Cluster;
+pub use fault::{Cables, Fault};
+pub use host::Host;
+pub use lab::Lab;
+pub use namespace::{Counters, Namespace};
+pub use nix::sys::signal::Signal;
+pub use process::{Process, is_installed, is_root, stdout_of};
+pub use status::{PathStatus, PeerStatus, RailStatus, State, Status};
+pub use traffic::{
+    Capture, Connection, Datagrams, DatagramsReport, Exchange, Frame, Iperf, Meter, Ping,
+    RoundTrips, Stream, StreamReport, Tcp,
+};
+pub use wait::{PATIENCE, wait_for, wait_until};

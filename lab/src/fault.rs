@@ -1,0 +1,247 @@
+//! Faults on cables and switches.
+//!
+//! Frames are dropped by nftables in the switches' namespace, whatever their tag or ethertype, so
+//! hosts see only what they would see of a real fault.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use braid_maps::Rate;
+
+use crate::Lab;
+use crate::cluster::Owner;
+use crate::wiring::Plug;
+
+/// Something wrong with a cable. Directions are seen from the host or switch that was named first.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    /// Every frame vanishes, and the carrier stays up.
+    Cut,
+    /// Frames that are sent vanish.
+    DropOutbound,
+    /// Frames that should be received vanish.
+    DropInbound,
+    /// Frames that should be received from this host vanish.
+    DropFrom(String),
+    /// This percentage of frames vanishes at random, in each direction.
+    Loss(f64),
+    /// Frames that carry more than this many bytes after the Ethernet header and tag vanish.
+    DropLarger(u32),
+    /// The switch port has this MTU. Linux lets 4 more bytes pass, and whole bursts.
+    Mtu(u32),
+    /// Both ends lose the carrier.
+    CarrierLoss,
+    /// The cable runs at this rate, and nobody is told.
+    Rate(Rate),
+}
+
+impl Fault {
+    fn reversed(self) -> Self {
+        match self {
+            Self::DropOutbound => Self::DropInbound,
+            Self::DropInbound => Self::DropOutbound,
+            other => other,
+        }
+    }
+}
+
+/// The faults of one cable, each with the side from which it is seen.
+pub(crate) type Faults = Vec<(usize, Fault)>;
+
+/// Some of a lab's cables, on which faults can be made.
+#[must_use]
+pub struct Cables<'a> {
+    pub(crate) lab: &'a Lab,
+    /// Each cable, and the side from which it is seen.
+    pub(crate) ends: Vec<(usize, usize)>,
+}
+
+impl Cables<'_> {
+    /// Adds a fault to those that the cables have. It replaces an earlier one of its kind.
+    pub fn fault(&self, fault: Fault) -> Result<()> {
+        self.change(|faults, side| {
+            faults.retain(|(old_side, old)| !replaces(side, &fault, *old_side, old));
+            faults.push((side, fault.clone()));
+        })
+    }
+
+    /// Removes one kind of fault and leaves the others.
+    pub fn clear(&self, fault: Fault) -> Result<()> {
+        self.change(|faults, side| {
+            faults.retain(|(old_side, old)| !replaces(side, &fault, *old_side, old));
+        })
+    }
+
+    /// Removes all faults.
+    pub fn restore(&self) -> Result<()> {
+        self.change(|faults, _| faults.clear())
+    }
+
+    /// The devices in [`Lab::switches`] that are nearest to these ends, for captures and `bridge`.
+    pub fn ports(&self) -> Vec<&str> {
+        let plugs = &self.lab.wiring.plugs;
+        let port = |&(cable, side): &(usize, usize)| plugs[cable][side].gate.as_str();
+        self.ends.iter().map(port).collect()
+    }
+
+    fn change(&self, edit: impl Fn(&mut Faults, usize)) -> Result<()> {
+        let lab = self.lab;
+        let mut all = lab.faults.lock().expect("no panic while changing faults");
+        let (mut filters, mut links, mut rates) = (String::new(), Vec::new(), Vec::new());
+        for &(cable, side) in &self.ends {
+            let old = Settings::of(lab, cable, &all[cable]);
+            edit(&mut all[cable], side);
+            let new = Settings::of(lab, cable, &all[cable]);
+            if new.filter != old.filter {
+                filters += &new.filter;
+            }
+            if new.link != old.link {
+                let gates = lab.wiring.plugs[cable].iter().map(|plug| &plug.gate);
+                links.extend(gates.map(|gate| format!("link set dev {gate} {}", new.link)));
+            }
+            if new.rate != old.rate {
+                rates.push((cable, new.rate));
+            }
+        }
+        if !filters.is_empty() {
+            lab.switches().nft(&filters)?;
+        }
+        lab.switches().batch("ip", &links)?;
+        lab.wiring.shape(lab.hosts(), &rates, lab.cluster.mtu)
+    }
+}
+
+fn replaces(side: usize, new: &Fault, old_side: usize, old: &Fault) -> bool {
+    match new {
+        Fault::DropFrom(_) => (side, new) == (old_side, old),
+        _ if side != old_side => replaces(side, new, side, &old.clone().reversed()),
+        _ => std::mem::discriminant(new) == std::mem::discriminant(old),
+    }
+}
+
+/// What a cable's faults come to.
+pub(crate) struct Settings {
+    /// nftables commands that replace the cable's table.
+    pub filter: String,
+    /// Arguments for `ip link set` on the switch side.
+    link: String,
+    rate: Option<Rate>,
+}
+
+impl Settings {
+    pub fn of(lab: &Lab, cable: usize, faults: &Faults) -> Self {
+        let cluster = &lab.cluster;
+        let (mut mtu, mut state, mut rate) = (cluster.mtu, "up", cluster.cables[cable].rate);
+        let mut table = Table::new(lab, cable);
+        let on_node = |plug: &Plug| plug.host.is_some_and(|host| cluster.hosts[host].runs_braid);
+        if cluster.trunks && lab.wiring.plugs[cable].iter().any(on_node) {
+            table.drop_both_ways(|_| "@ll,96,16 != 0x8100".into());
+        }
+        for &(side, ref fault) in faults {
+            match *fault {
+                Fault::Cut => table.drop_both_ways(|_| String::new()),
+                Fault::DropOutbound => table.drop_sent_by(side, ""),
+                Fault::DropInbound => table.drop_sent_by(1 - side, ""),
+                Fault::DropFrom(ref host) => table.drop_from_host(1 - side, cluster.owner(host)),
+                Fault::Loss(percent) => table.drop_both_ways(|_| {
+                    let per_million = (percent * 1e4).round();
+                    format!("numgen random mod 1000000 offset 1 <= {per_million}")
+                }),
+                Fault::DropLarger(bytes) => table
+                    .drop_both_ways(|hook| format!("meta length > {}", bytes + hook.header_bytes)),
+                Fault::Mtu(bytes) => mtu = bytes,
+                Fault::CarrierLoss => state = "down",
+                Fault::Rate(new) => rate = Some(new),
+            }
+        }
+        Self {
+            filter: table.script(),
+            link: format!("mtu {mtu} {state}"),
+            rate,
+        }
+    }
+}
+
+/// A place where nftables sees all frames that one end of a cable sends.
+struct Hook<'a> {
+    name: &'static str,
+    device: &'a str,
+    /// What a frame's length includes here of the Ethernet header.
+    header_bytes: u32,
+}
+
+impl<'a> Hook<'a> {
+    fn after(sender: &'a Plug) -> Self {
+        let (name, header_bytes) = match sender.host {
+            Some(_) => ("ingress", 0),
+            None => ("egress", 14),
+        };
+        Self {
+            name,
+            device: &sender.gate,
+            header_bytes,
+        }
+    }
+}
+
+/// One cable's nftables table. It exists only while it has rules, so a sound cable costs nothing.
+struct Table<'a> {
+    lab: &'a Lab,
+    cable: usize,
+    body: String,
+}
+
+impl<'a> Table<'a> {
+    fn new(lab: &'a Lab, cable: usize) -> Self {
+        let body = String::new();
+        Self { lab, cable, body }
+    }
+
+    fn hook(&self, cable: usize, side: usize) -> Hook<'a> {
+        Hook::after(&self.lab.wiring.plugs[cable][side])
+    }
+
+    fn add(&mut self, hook: &Hook, rule: &str) {
+        let Hook { name, device, .. } = hook;
+        let unique = self.body.len();
+        _ = writeln!(
+            self.body,
+            "chain r{unique} {{ type filter hook {name} device \"{device}\" priority 0; {rule}; }}"
+        );
+    }
+
+    fn drop_sent_by(&mut self, side: usize, condition: &str) {
+        self.add(&self.hook(self.cable, side), &format!("{condition} drop"));
+    }
+
+    fn drop_both_ways(&mut self, condition: impl Fn(&Hook) -> String) {
+        for side in [0, 1] {
+            self.drop_sent_by(side, &condition(&self.hook(self.cable, side)));
+        }
+    }
+
+    /// A host may use any source MACs, so each of its frames teaches its MAC on the way in.
+    fn drop_from_host(&mut self, side: usize, host: Owner) {
+        const SOURCE_MAC: &str = "@ll,48,48";
+        let set = format!("macs{}", self.body.len());
+        _ = writeln!(
+            self.body,
+            "set {set} {{ typeof {SOURCE_MAC}; flags dynamic; size 65535; }}"
+        );
+        for (cable, side) in self.lab.cluster.ends_of(host) {
+            let learn = format!("add @{set} {{ {SOURCE_MAC} }}");
+            self.add(&self.hook(cable, side), &learn);
+        }
+        self.drop_sent_by(side, &format!("{SOURCE_MAC} @{set}"));
+    }
+
+    fn script(&self) -> String {
+        // Deleting a table that may not exist takes declaring it first.
+        let table = format!("table netdev cable{}", self.cable);
+        let delete = format!("{table}\ndelete {table}\n");
+        match self.body.as_str() {
+            "" => delete,
+            body => format!("{delete}{table} {{\n{body}}}\n"),
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! One machine of the lab: its namespace, addresses, files and config.
+
+use std::fmt::Write;
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use braid_maps::Mac;
+use serde_json::{Value, json};
+
+use crate::cluster::Owner;
+use crate::{Cluster, Namespace, Process};
+
+/// A node or a plain host. It dereferences to its [`Namespace`], which runs commands.
+pub struct Host {
+    pub(crate) daemon: Mutex<Option<Process>>,
+    pub(crate) index: usize,
+    pub(crate) braid: PathBuf,
+    name: String,
+    runs_braid: bool,
+    ipv6: bool,
+    rails: Vec<String>,
+    /// The end of the config: the cluster's own text, then the `[[rail]]` tables.
+    config_tail: String,
+    directory: PathBuf,
+    namespace: Namespace,
+}
+
+impl Deref for Host {
+    type Target = Namespace;
+
+    fn deref(&self) -> &Namespace {
+        &self.namespace
+    }
+}
+
+impl Host {
+    pub(crate) fn new(cluster: &Cluster, index: usize, lab: &Path, braid: &Path) -> Result<Self> {
+        let mut rails = Vec::new();
+        let mut config_tail = cluster.config.clone();
+        for (cable, side) in cluster.ends_of(Owner::Host(index)) {
+            let cable = &cluster.cables[cable];
+            let device = &cable.ends[side].port;
+            writeln!(config_tail, "\n[[rail]]\ndevice = {}", json!(device))?;
+            if let Some(rate) = cable.rate.filter(|_| cluster.tell_speeds) {
+                writeln!(config_tail, "speed = \"{rate}\"")?;
+            }
+            if !cluster.vlans.is_empty() {
+                writeln!(config_tail, "vlans = {}", json!(cluster.vlans))?;
+            }
+            rails.push(device.clone());
+        }
+        let host = Self {
+            daemon: Mutex::new(None),
+            index,
+            braid: braid.to_owned(),
+            name: cluster.hosts[index].name.clone(),
+            runs_braid: cluster.hosts[index].runs_braid,
+            ipv6: cluster.ipv6,
+            rails,
+            config_tail,
+            directory: lab.join((index + 1).to_string()),
+            namespace: Namespace::new()?,
+        };
+        host.mount_bpffs(&host.file("bpf"))?;
+        host.configure("")?;
+        Ok(host)
+    }
+
+    pub(crate) fn bring_up(&self) -> Result<()> {
+        let devices = self.rails().chain(["lo"]);
+        let mut lines: Vec<_> = devices.map(|d| format!("link set dev {d} up")).collect();
+        if let Some(rail) = self.rails.first().filter(|_| !self.runs_braid) {
+            let add = |address: &String| {
+                let at_once = if address.contains(':') { "nodad" } else { "" };
+                format!("address add {address} dev {rail} {at_once}")
+            };
+            lines.extend(self.addresses().iter().map(add));
+        }
+        self.batch("ip", &lines)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn runs_braid(&self) -> bool {
+        self.runs_braid
+    }
+
+    /// The devices of the rails, in order.
+    pub fn rails(&self) -> impl Iterator<Item = &str> {
+        self.rails.iter().map(String::as_str)
+    }
+
+    fn number(&self) -> u8 {
+        u8::try_from(self.index + 1).expect("the number of hosts is limited")
+    }
+
+    /// 10.9.0.N for the Nth host: on `braid0` of a node, on the first rail of a plain host.
+    pub fn ip(&self) -> IpAddr {
+        Ipv4Addr::new(10, 9, 0, self.number()).into()
+    }
+
+    /// fd09::N, where the cluster has IPv6.
+    pub fn ip6(&self) -> IpAddr {
+        Ipv6Addr::new(0xfd09, 0, 0, 0, 0, 0, 0, self.number().into()).into()
+    }
+
+    fn addresses(&self) -> Vec<String> {
+        let ip6 = self.ipv6.then(|| format!("{}/64", self.ip6()));
+        let ip = format!("{}/24", self.ip());
+        [ip].into_iter().chain(ip6).collect()
+    }
+
+    /// The address that [`Host::address_rails`] gives to a rail: 10.(100 + rail).0.N.
+    pub fn rail_ip(&self, rail: usize) -> IpAddr {
+        let subnet = u8::try_from(100 + rail).expect("a host has few rails");
+        Ipv4Addr::new(10, subnet, 0, self.number()).into()
+    }
+
+    /// Gives each rail an address of its own, for plain TCP and MPTCP.
+    pub fn address_rails(&self) -> Result<()> {
+        let rails = (1..).zip(self.rails());
+        let add = |(rail, device)| format!("address add {}/24 dev {device}", self.rail_ip(rail));
+        self.batch("ip", &rails.map(add).collect::<Vec<_>>())
+    }
+
+    /// Lets MPTCP connections to this host's first rail address spread over all its rails.
+    /// Call it, after [`Host::address_rails`], on both ends.
+    pub fn enable_mptcp(&self) -> Result<()> {
+        let announce = |rail| format!("mptcp endpoint add {} signal", self.rail_ip(rail));
+        let mut lines: Vec<_> = (2..=self.rails.len()).map(announce).collect();
+        lines.push("mptcp limits set subflows 8 add_addr_accepted 8".into());
+        self.batch("ip", &lines)
+    }
+
+    /// What `ip -json -details -statistics link` says of a device.
+    pub fn link(&self, device: &str) -> Result<Value> {
+        let links = self.run(&format!("ip -j -d -s link show dev {device}"))?;
+        Ok(serde_json::from_str::<Value>(&links)?[0].take())
+    }
+
+    pub fn mac(&self, device: &str) -> Result<Mac> {
+        Ok(serde_json::from_value(
+            self.link(device)?["address"].take(),
+        )?)
+    }
+
+    /// The bytes that each rail has sent.
+    pub fn sent_bytes(&self) -> Result<Vec<u64>> {
+        let sent = |device| {
+            self.link(device)
+                .map(|l| l["stats64"]["tx"]["bytes"].as_u64())
+        };
+        let sent = |device| sent(device)?.context("ip shows no byte count");
+        self.rails().map(sent).collect()
+    }
+
+    /// A path in this host's own directory.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.directory.join(name)
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.file("braid.toml")
+    }
+
+    pub fn run_dir(&self) -> PathBuf {
+        self.file("run")
+    }
+
+    /// The pin directory. Its bpffs is mounted only inside the host: see [`Host::pins`].
+    pub fn pin_dir(&self) -> PathBuf {
+        self.file("bpf/braid")
+    }
+
+    /// Every file and directory under the pin directory, itself included.
+    pub fn pins(&self) -> Result<Vec<PathBuf>> {
+        self.enter(|| {
+            let mut found = Vec::from_iter(Some(self.pin_dir()).filter(|dir| dir.exists()));
+            let mut next = 0;
+            while let Some(path) = found.get(next).cloned() {
+                next += 1;
+                if path.is_dir() {
+                    for entry in fs::read_dir(path)? {
+                        found.push(entry?.path());
+                    }
+                }
+            }
+            found.sort();
+            Ok(found)
+        })
+    }
+
+    /// Writes the config anew, with `extra` TOML between the name and addresses and the rest.
+    pub fn configure(&self, extra: &str) -> Result<()> {
+        // JSON's strings and lists are TOML's too.
+        let (name, addresses) = (json!(self.name), json!(self.addresses()));
+        let tail = &self.config_tail;
+        let config = format!("name = {name}\naddresses = {addresses}\n{extra}\n{tail}");
+        Ok(fs::write(self.config_path(), config)?)
+    }
+}

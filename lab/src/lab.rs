@@ -1,0 +1,226 @@
+//! A cluster that has been built.
+
+use std::fmt::Write;
+use std::path::{self, Path};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tempfile::TempDir;
+
+use crate::cluster::Owner;
+use crate::fault::{Faults, Settings};
+use crate::wiring::{Wiring, bridge_name};
+use crate::{Cables, Cluster, Host, Namespace, State, Status, is_installed, is_root};
+
+/// Every host needs an address in one /24.
+pub(crate) const MAX_HOSTS: usize = 250;
+
+/// Hosts, switches and cables in namespaces. Dropping it ends its processes and removes it all.
+pub struct Lab {
+    hosts: Vec<Host>,
+    pub(crate) wiring: Wiring,
+    pub(crate) cluster: Cluster,
+    pub(crate) faults: Mutex<Vec<Faults>>,
+    directory: TempDir,
+}
+
+impl Lab {
+    /// Says what this process or machine lacks to run a lab.
+    pub fn check_machine() -> Result<()> {
+        ensure!(
+            is_root(),
+            "the lab makes network namespaces, which needs root: run this with sudo"
+        );
+        for (tool, package) in [
+            ("ip", "iproute2"),
+            ("tc", "iproute2"),
+            ("nft", "nftables"),
+            ("ethtool", "ethtool"),
+        ] {
+            ensure!(
+                is_installed(tool),
+                "the lab needs the program {tool}: install the package {package}"
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn build(cluster: Cluster, braid: &Path) -> Result<Self> {
+        let count = cluster.hosts.len();
+        ensure!(
+            count <= MAX_HOSTS,
+            "a lab holds at most {MAX_HOSTS} hosts, and this one has {count}"
+        );
+        Self::check_machine()?;
+        // Each host holds two files open.
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+
+        let directory = TempDir::with_prefix("braid-lab-")?;
+        let braid = path::absolute(braid)?;
+        let hosts = (0..count).map(|index| Host::new(&cluster, index, directory.path(), &braid));
+        let hosts = hosts.collect::<Result<Vec<_>>>()?;
+        let wiring = Wiring::build(&cluster, &hosts)?;
+        let lab = Self {
+            hosts,
+            wiring,
+            faults: Mutex::new(vec![Faults::new(); cluster.cables.len()]),
+            cluster,
+            directory,
+        };
+        if lab.cluster.trunks {
+            let cables = 0..lab.cluster.cables.len();
+            let filters = cables.map(|cable| Settings::of(&lab, cable, &Faults::new()).filter);
+            lab.switches().nft(&filters.collect::<String>())?;
+        }
+        lab.hosts.iter().try_for_each(Host::bring_up)?;
+        lab.wait_for_links()?;
+        Ok(lab)
+    }
+
+    /// The kernel tells bridges and queues of a new carrier a moment later.
+    fn wait_for_links(&self) -> Result<()> {
+        let hosts = self.hosts.iter().map(|host| &**host);
+        hosts.chain([self.switches()]).try_for_each(|namespace| {
+            crate::wait_until("the cables' carriers", || {
+                let links = namespace.run("ip -brief link show type veth")?;
+                let is_up = |line: &str| line.split_whitespace().nth(1) == Some("UP");
+                Ok(links.lines().all(is_up))
+            })
+        })
+    }
+
+    /// A node or plain host. Panics if there is none of that name.
+    pub fn host(&self, name: &str) -> &Host {
+        let host = self.hosts.iter().find(|host| host.name() == name);
+        host.unwrap_or_else(|| panic!("the lab has no host {name:?}"))
+    }
+
+    /// The first hosts, for `let [a, b] = lab.first_hosts()`.
+    pub fn first_hosts<const N: usize>(&self) -> [&Host; N] {
+        std::array::from_fn(|index| &self.hosts[index])
+    }
+
+    /// Nodes and plain hosts, in the order in which they were added.
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    /// The hosts that are meant to run Braid.
+    pub fn nodes(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(|host| host.runs_braid())
+    }
+
+    /// The namespace that holds all switches.
+    pub fn switches(&self) -> &Namespace {
+        &self.wiring.namespace
+    }
+
+    /// The name of a switch's bridge device in [`Lab::switches`].
+    pub fn bridge(&self, switch: &str) -> String {
+        match self.cluster.owner(switch) {
+            Owner::Switch(index) => bridge_name(index),
+            Owner::Host(_) => panic!("{switch} is not a switch"),
+        }
+    }
+
+    /// A directory for files that go with the lab.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// The cable of a host's rail, numbered from 1.
+    pub fn rail(&self, host: &str, rail: usize) -> Cables<'_> {
+        self.select([self.cluster.rail_end(host, rail)])
+    }
+
+    /// All cables of a switch or host: a fault on them is a fault of the whole.
+    pub fn cables_of(&self, name: &str) -> Cables<'_> {
+        self.select(self.cluster.ends_of(self.cluster.owner(name)))
+    }
+
+    /// The cables between two hosts or switches. Panics if there is none.
+    pub fn cables_between(&self, a: &str, b: &str) -> Cables<'_> {
+        let far = self.cluster.owner(b);
+        let mut cables = self.cables_of(a);
+        let all = &self.cluster.cables;
+        (cables.ends).retain(|&(cable, side)| all[cable].ends[1 - side].owner == far);
+        assert!(!cables.ends.is_empty(), "no cable joins {a} and {b}");
+        cables
+    }
+
+    /// Removes every fault.
+    pub fn restore(&self) -> Result<()> {
+        let all = (0..self.cluster.cables.len()).map(|cable| (cable, 0));
+        self.select(all).restore()
+    }
+
+    pub(crate) fn select(&self, ends: impl IntoIterator<Item = (usize, usize)>) -> Cables<'_> {
+        let ends = ends.into_iter().collect();
+        Cables { lab: self, ends }
+    }
+
+    /// Starts the daemon on every node and waits until all paths are up.
+    pub fn start(&self) -> Result<()> {
+        self.nodes().try_for_each(Host::spawn)?;
+        self.nodes().try_for_each(Host::wait_until_ready)?;
+        self.wait_until_all_up()
+    }
+
+    /// Waits until the running nodes reach each other on every rail and VLAN that the cabling
+    /// allows, and none has a path to another that is not up.
+    pub fn wait_until_all_up(&self) -> Result<()> {
+        let running: Vec<_> = self.nodes().filter(|node| node.is_running()).collect();
+        for node in &running {
+            let peers = running.iter().filter(|peer| peer.index != node.index);
+            let wanted: Vec<_> = peers
+                .map(|peer| (peer, self.rails_to(node, peer)))
+                .collect();
+            let all_up = |status: &Status| {
+                let mut wanted = wanted.iter();
+                wanted.all(|(peer, rails)| self.is_reached(status, peer, rails))
+            };
+            node.wait_for_status("all paths to be up", all_up)?;
+        }
+        Ok(())
+    }
+
+    fn rails_to<'a>(&self, node: &'a Host, peer: &Host) -> Vec<&'a str> {
+        let ends = self.cluster.ends_of(Owner::Host(node.index));
+        let rails = node.rails().zip(ends);
+        let useful = rails.filter(|&(_, end)| self.cluster.leads_to(end, peer.index));
+        useful.map(|(rail, _)| rail).collect()
+    }
+
+    fn is_reached(&self, status: &Status, peer: &Host, rails: &[&str]) -> bool {
+        let paths = status.paths(peer.name());
+        let is_complete = |rail: &&str| {
+            let on_rail = || paths.iter().filter(|path| path.rail == *rail);
+            let has = |&vlan| on_rail().any(|path| path.vlan == Some(vlan));
+            on_rail().next().is_some() && self.cluster.vlans.iter().all(has)
+        };
+        paths.iter().all(|path| path.state == State::Up) && rails.iter().all(is_complete)
+    }
+
+    /// Like [`crate::wait_until`], but failure shows every node's status and log.
+    pub fn wait_until(&self, what: &str, holds: impl FnMut() -> Result<bool>) -> Result<()> {
+        crate::wait_until(what, holds).with_context(|| self.report())
+    }
+
+    /// The status and log of the first few nodes, to explain a failure.
+    pub fn report(&self) -> String {
+        self.nodes().take(4).fold(String::new(), |mut text, node| {
+            _ = writeln!(text, "{}", node.report());
+            text
+        })
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.report());
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The output of `braid status --json`, read as any outside program would read it.
+
+use anyhow::{Context, Result};
+use braid_maps::VlanId;
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Up,
+    Degraded,
+    Down,
+    Drained,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Status {
+    pub name: String,
+    pub rails: Vec<RailStatus>,
+    pub peers: Vec<PeerStatus>,
+    /// The other fields.
+    #[serde(flatten)]
+    pub more: Value,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct RailStatus {
+    pub device: String,
+    pub state: State,
+    pub speed_bps: Option<u64>,
+    #[serde(flatten)]
+    pub more: Value,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PeerStatus {
+    pub name: String,
+    pub paths: Vec<PathStatus>,
+    #[serde(flatten)]
+    pub more: Value,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PathStatus {
+    pub rail: String,
+    pub vlan: Option<VlanId>,
+    pub state: State,
+    pub reason: Option<String>,
+    pub rtt_us: Option<f64>,
+    pub loss: Option<f64>,
+    pub mtu: Option<u32>,
+    pub tx_bytes: u64,
+    #[serde(flatten)]
+    pub more: Value,
+}
+
+impl Status {
+    pub(crate) fn parse(json: &str) -> Result<Self> {
+        serde_json::from_str(json).with_context(|| format!("cannot read this status: {json}"))
+    }
+
+    pub fn peer(&self, name: &str) -> Option<&PeerStatus> {
+        self.peers.iter().find(|peer| peer.name == name)
+    }
+
+    /// The paths to a peer; none if it is unknown.
+    pub fn paths(&self, peer: &str) -> &[PathStatus] {
+        self.peer(peer).map_or(&[], |peer| &peer.paths)
+    }
+
+    /// The state of the paths to `peer` over the device `rail`, if there are any and they agree.
+    pub fn rail_state(&self, peer: &str, rail: &str) -> Option<State> {
+        let paths = self.paths(peer).iter().filter(|path| path.rail == rail);
+        let mut states = paths.map(|path| path.state);
+        states.next().filter(|&first| states.all(|s| s == first))
+    }
+}

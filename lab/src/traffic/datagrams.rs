@@ -1,0 +1,146 @@
+//! A one-way stream of numbered UDP datagrams.
+
+use std::io::{ErrorKind, Read};
+use std::net::{SocketAddr, UdpSocket};
+use std::ops::Deref;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::Socket;
+
+use super::workers::{Stop, Worker};
+use crate::{Host, Meter};
+
+/// After the last datagram is sent, the receiver ends at a silence this long.
+const STRAGGLERS: Duration = Duration::from_millis(200);
+/// Enough that a receiver which is off the CPU for seconds loses nothing.
+const RECEIVE_BUFFER: usize = 16 << 20;
+
+/// Running datagrams. This dereferences to its [`Meter`], which counts them.
+pub struct Datagrams {
+    meter: Meter,
+    sender: Worker<u64>,
+    receiver: Worker<Vec<u64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DatagramsReport {
+    pub sent: u64,
+    pub lost: u64,
+    pub doubled: u64,
+    /// Datagrams that came straight after one with a higher number.
+    pub reordered: u64,
+}
+
+impl Deref for Datagrams {
+    type Target = Meter;
+
+    fn deref(&self) -> &Meter {
+        &self.meter
+    }
+}
+
+impl Datagrams {
+    /// Sends 64 bytes every millisecond to any port of [`Host::ip`].
+    pub fn start(from: &Host, to: &Host) -> Result<Self> {
+        Self::start_with(from, to, (to.ip(), 0).into(), 64, Duration::from_millis(1))
+    }
+
+    /// Sends `size` bytes, at least 8, every `period` to `address`. Port 0 means any.
+    pub fn start_with(
+        from: &Host,
+        to: &Host,
+        mut address: SocketAddr,
+        size: usize,
+        period: Duration,
+    ) -> Result<Self> {
+        let any = if address.is_ipv4() { "0.0.0.0" } else { "::" };
+        let receiving = to.enter(|| Ok(UdpSocket::bind((any, address.port()))?))?;
+        setsockopt(&receiving, sockopt::RcvBufForce, &RECEIVE_BUFFER)?;
+        receiving.set_read_timeout(Some(STRAGGLERS))?;
+        address.set_port(receiving.local_addr()?.port());
+        let sending = from.enter(|| Ok(UdpSocket::bind((any, 0))?))?;
+        sending.set_broadcast(true)?;
+
+        let meter = Meter::new();
+        Ok(Self {
+            receiver: Worker::spawn(receiving.into(), &meter, move |socket, meter, stop| {
+                receive(socket, meter, stop, size)
+            }),
+            sender: Worker::spawn(sending.into(), &meter, move |socket, _, stop| {
+                let mut datagram = vec![0; size];
+                let mut sent = 0_u64;
+                while !stop.is_set() {
+                    datagram[..8].copy_from_slice(&sent.to_be_bytes());
+                    (socket.send_to(&datagram, &address.into()))
+                        .with_context(|| format!("cannot send a datagram to {address}"))?;
+                    sent += 1;
+                    thread::sleep(period);
+                }
+                Ok(sent)
+            }),
+            meter,
+        })
+    }
+
+    pub fn finish(mut self) -> Result<DatagramsReport> {
+        let sent = self.sender.finish()?;
+        Ok(DatagramsReport::new(sent, self.receiver.finish()?))
+    }
+}
+
+/// The numbers of the datagrams, in the order of their arrival.
+fn receive(mut socket: &Socket, meter: &Meter, stop: &Stop, size: usize) -> Result<Vec<u64>> {
+    let mut numbers = Vec::new();
+    let mut datagram = vec![0; size + 1];
+    loop {
+        let sender_has_ended = stop.is_set();
+        match socket.read(&mut datagram) {
+            Ok(length) => {
+                ensure!(
+                    length == size,
+                    "{size} bytes were sent and {length} arrived"
+                );
+                numbers.push(u64::from_be_bytes(datagram[..8].try_into()?));
+                meter.record(1);
+            }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                if sender_has_ended {
+                    return Ok(numbers);
+                }
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+impl DatagramsReport {
+    fn new(sent: u64, mut numbers: Vec<u64>) -> Self {
+        let arrived = numbers.len() as u64;
+        let reordered = numbers.windows(2).filter(|pair| pair[1] < pair[0]).count() as u64;
+        numbers.sort_unstable();
+        numbers.dedup();
+        let distinct = numbers.len() as u64;
+        Self {
+            sent,
+            lost: sent - distinct,
+            doubled: arrived - distinct,
+            reordered,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lost_doubled_and_reordered_datagrams_are_told_apart() {
+        let report = DatagramsReport::new(7, vec![0, 2, 1, 3, 3, 3]);
+        assert_eq!((report.lost, report.doubled, report.reordered), (3, 2, 1));
+    }
+}

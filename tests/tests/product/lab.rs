@@ -1,0 +1,223 @@
+//! The lab itself, on plain links: every other test trusts its faults and its measurements.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use braid_lab::{
+    Capture, Cluster, Datagrams, Exchange, Fault, Frame, Host, Lab, Mac, Rate, Stream, Tcp, VlanId,
+    wait_until,
+};
+use braid_tests::{braid, require};
+
+const EXPERIMENTAL: u16 = 0x88b6;
+
+fn plain(cluster: Cluster) -> Result<Lab> {
+    let lab = cluster.build(braid())?;
+    lab.hosts().iter().try_for_each(Host::address_rails)?;
+    Ok(lab)
+}
+
+fn frame(from: &Host, vlan: Option<u16>, size: usize) -> Result<Frame> {
+    Ok(Frame {
+        destination: Mac::BROADCAST,
+        source: from.mac("eth1")?,
+        vlan: vlan.and_then(VlanId::new),
+        ethertype: EXPERIMENTAL,
+        payload: vec![7; size],
+    })
+}
+
+/// How many of `count` copies of a frame get from one host's first rail to another's, unchanged.
+fn delivered(from: &Host, to: &Host, frame: &Frame, count: usize) -> Result<usize> {
+    let (sender, receiver) = (
+        Capture::incoming(from, "eth1")?,
+        Capture::incoming(to, "eth1")?,
+    );
+    (0..count).try_for_each(|_| sender.send(frame))?;
+    let mut arrived = 0;
+    wait_until("the frames to stop coming", || {
+        std::thread::sleep(Duration::from_millis(50));
+        let new = receiver.take()?.iter().filter(|got| *got == frame).count();
+        arrived += new;
+        Ok(new == 0 || arrived == count)
+    })?;
+    Ok(arrived)
+}
+
+fn passes(from: &Host, to: &Host, vlan: Option<u16>, size: usize) -> Result<bool> {
+    Ok(delivered(from, to, &frame(from, vlan, size)?, 1)? == 1)
+}
+
+#[test]
+fn cuts_act_in_their_direction_on_every_kind_of_cable() -> Result<()> {
+    require!();
+    let delayed = Cluster::new(2, 1).delay("n1", 1, Duration::from_millis(1));
+    for cluster in [Cluster::new(2, 1), Cluster::back_to_back(1), delayed] {
+        let lab = plain(cluster)?;
+        let [a, b] = lab.first_hosts();
+        let both_ways = |vlan| anyhow::Ok((passes(a, b, vlan, 100)?, passes(b, a, vlan, 100)?));
+        for (fault, vlan, expected) in [
+            (Fault::Cut, None, (false, false)),
+            (Fault::DropOutbound, Some(101), (false, true)),
+            (Fault::DropInbound, Some(101), (true, false)),
+        ] {
+            lab.rail("n1", 1).fault(fault.clone())?;
+            assert_eq!(both_ways(vlan)?, expected, "{fault:?}");
+            assert_eq!(a.link("eth1")?["operstate"], "UP");
+            lab.restore()?;
+            assert_eq!(both_ways(vlan)?, (true, true), "after {fault:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_fault_between_two_hosts_spares_the_third() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(3, 1))?;
+    let [a, b, c] = lab.first_hosts();
+    lab.rail("n2", 1).fault(Fault::DropFrom("n1".into()))?;
+    for vlan in [None, Some(101)] {
+        assert!(!passes(a, b, vlan, 100)?);
+        assert!(passes(a, c, vlan, 100)? && passes(c, b, vlan, 100)? && passes(b, a, vlan, 100)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn size_faults_drop_only_large_frames() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 1).mtu(9000))?;
+    let [a, b] = lab.first_hosts();
+    for (fault, dropped) in [(Fault::DropLarger(1500), 1501), (Fault::Mtu(1500), 1505)] {
+        lab.rail("n2", 1).fault(fault)?;
+        for vlan in [None, Some(101)] {
+            assert!(passes(a, b, vlan, 1500)? && passes(b, a, vlan, 1500)?);
+            assert!(!passes(a, b, vlan, dropped)?);
+        }
+        lab.restore()?;
+        assert!(passes(a, b, Some(101), 9000)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn random_loss_takes_its_share() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 1))?;
+    let [a, b] = lab.first_hosts();
+    lab.cables_between("n1", "sw1").fault(Fault::Loss(25.0))?;
+    let arrived = delivered(a, b, &frame(a, Some(101), 100)?, 1000)?;
+    assert!((660..840).contains(&arrived), "{arrived} of 1000 arrived");
+    Ok(())
+}
+
+#[test]
+fn trunks_drop_untagged_frames_even_after_a_restore() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 1).trunks())?;
+    let [a, b] = lab.first_hosts();
+    assert!(!passes(a, b, None, 100)?);
+    lab.cables_of("sw1").fault(Fault::Cut)?;
+    lab.restore()?;
+    assert!(passes(a, b, Some(101), 100)? && !passes(a, b, None, 100)?);
+    Ok(())
+}
+
+#[test]
+fn a_carrier_can_return_before_forwarding_does() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 1))?;
+    let [a, b] = lab.first_hosts();
+    let carrier = |up| {
+        wait_until("carrier", || {
+            Ok((b.link("eth1")?["operstate"] == "UP") == up)
+        })
+    };
+    let switch = lab.cables_of("sw1");
+    switch.fault(Fault::CarrierLoss)?;
+    carrier(false)?;
+    switch.fault(Fault::Cut)?;
+    switch.clear(Fault::CarrierLoss)?;
+    carrier(true)?;
+    assert!(!passes(a, b, None, 100)?);
+    switch.restore()?;
+    wait_until("forwarding", || passes(a, b, None, 100))
+}
+
+#[test]
+fn a_stream_keeps_under_the_rate_and_its_meter_sees_a_cut() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 1).real_frames())?;
+    let [a, b] = lab.first_hosts();
+    lab.rail("n1", 1).fault(Fault::Rate(Rate::from_mbps(20)))?;
+    let stream = Stream::start_with(a, b, Tcp::to(b.rail_ip(1)))?;
+    stream.wait_for_more(1_000_000)?;
+    assert!(stream.rate() < Rate::from_mbps(21), "{}", stream.rate());
+
+    let silence = Duration::from_millis(100);
+    lab.rail("n2", 1).fault(Fault::Cut)?;
+    stream.wait_for_stall(silence)?;
+    lab.restore()?;
+    stream.wait_for_more(1_000_000)?;
+    assert!(stream.longest_gap() >= silence);
+    let report = stream.finish()?;
+    assert!(
+        report.retransmitted > 0 && report.segments > 1000,
+        "{report:?}"
+    );
+    assert!(a.counters()?.get("TcpRetransSegs") > 0);
+    Ok(())
+}
+
+#[test]
+fn a_delay_line_delays_and_keeps_order_and_bursts() -> Result<()> {
+    require!();
+    let delay = Duration::from_millis(2);
+    let lab = plain(Cluster::new(2, 1).delay("n2", 1, delay))?;
+    let [a, b] = lab.first_hosts();
+    let tcp = Tcp::to(b.rail_ip(1));
+    let exchange = Exchange::start_with(a, b, tcp, 16, Duration::ZERO)?;
+    exchange.wait_for_more(10)?;
+    assert!(exchange.finish()?.all()[0] >= 2 * delay);
+
+    let address = (b.rail_ip(1), 0).into();
+    let datagrams = Datagrams::start_with(a, b, address, 64, delay / 10)?;
+    datagrams.wait_for_more(200)?;
+    let report = datagrams.finish()?;
+    assert_eq!((report.lost, report.doubled), (0, 0));
+
+    let capture = Capture::incoming(b, "eth1")?;
+    let stream = Stream::start_with(a, b, tcp)?;
+    capture.take_until(|frame| frame.payload.len() > 2500)?;
+    stream.finish().map(drop)
+}
+
+#[test]
+fn mptcp_uses_every_rail() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 2).rate(Rate::from_mbps(100)))?;
+    let [a, b] = lab.first_hosts();
+    lab.hosts().iter().try_for_each(Host::enable_mptcp)?;
+    let mut tcp = Tcp::to(b.rail_ip(1));
+    tcp.mptcp = true;
+    let stream = Stream::start_with(a, b, tcp)?;
+    wait_until("both rails to carry data", || {
+        Ok(a.sent_bytes()?.iter().all(|&bytes| bytes > 500_000))
+    })?;
+    stream.finish().map(drop)
+}
+
+#[test]
+fn ping_and_iperf3_run_between_plain_hosts() -> Result<()> {
+    require!("ping", "iperf3");
+    let cluster = Cluster::linked_switches(0, 2).ipv6();
+    let lab = plain(cluster.plain_host("h1", "sw1").plain_host("h2", "sw2"))?;
+    let [a, b] = lab.first_hosts();
+    a.wait_until_reaches(b.ip6())?;
+    assert_eq!(a.ping(b.ip(), "")?.received, 3);
+    assert!(a.iperf3(b, b.ip(), "-n 5M")?.rate > Rate::default());
+    lab.cables_between("sw1", "sw2").fault(Fault::Cut)?;
+    assert_eq!(a.ping(b.ip(), "-W0.1")?.received, 0);
+    Ok(())
+}

@@ -1,0 +1,3 @@
+//! Whole-product tests on the real kernel: one binary, to link once, with a module per topic.
+
+mod lab;

@@ -1,0 +1,104 @@
+//! Debian's packages: installed on the machine, or unpacked into a directory.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Once;
+
+use anyhow::{Context, Result};
+
+use crate::process::{Run, as_root};
+
+/// Installs `packages`. Removes nothing, and leaves none of their services running or enabled.
+pub fn install(packages: &[&str]) -> Result<()> {
+    let names = packages.join(" ");
+    eprintln!("xtask: installing, as root: {names}");
+    update_once();
+    let units_before = units();
+    let mut install = apt_get("install");
+    install.args(["--yes", "--no-install-recommends", "--no-remove"]);
+    as_root(install.args(packages)).run().with_context(|| {
+        format!("cannot install {names} with apt-get; see \"Set-up\" in docs/contributing.md")
+    })?;
+
+    let new_units = &units() - &units_before;
+    if new_units.is_empty() || !Path::new("/run/systemd/system").exists() {
+        return Ok(());
+    }
+    eprintln!("xtask: turning off the services that came with them: {new_units:?}");
+    let mut disable = Command::new("systemctl");
+    as_root(
+        disable
+            .args(["disable", "--now", "--quiet"])
+            .args(new_units),
+    )
+    .run()
+}
+
+/// Unpacks `packages` into `root`. Installs nothing.
+pub fn unpack(packages: &[String], root: &Path) -> Result<()> {
+    eprintln!("xtask: unpacking into target/vm: {}", packages.join(" "));
+    let downloads = tempfile::tempdir()?;
+    let mut download = apt_get("download");
+    // apt's own unprivileged user cannot write to a private directory.
+    download.args(["-o", "APT::Sandbox::User=root"]);
+    download.args(packages).current_dir(&downloads).run()?;
+    for deb in fs::read_dir(&downloads)? {
+        let mut extract = Command::new("dpkg-deb");
+        extract.arg("--extract").arg(deb?.path()).arg(root).run()?;
+    }
+    Ok(())
+}
+
+/// The packages that installing `packages` would add or upgrade.
+pub fn lacking(packages: &[&str]) -> Result<Vec<String>> {
+    update_once();
+    let mut simulate = apt_get("install");
+    simulate.args(["--simulate", "--no-install-recommends"]);
+    Ok(words_after("Inst ", &simulate.args(packages).read()?))
+}
+
+/// The packages on which `package` depends directly.
+pub fn dependencies(package: &str) -> Result<Vec<String>> {
+    update_once();
+    let mut depends = Command::new("apt-cache");
+    depends.env("LC_ALL", "C").args(["depends", package]);
+    Ok(words_after("  Depends: ", &depends.read()?))
+}
+
+fn words_after(prefix: &str, text: &str) -> Vec<String> {
+    (text.lines())
+        .filter_map(|line| line.strip_prefix(prefix)?.split(' ').next())
+        .map(String::from)
+        .collect()
+}
+
+fn update_once() {
+    static UPDATE: Once = Once::new();
+    UPDATE.call_once(|| {
+        eprintln!("xtask: updating apt's package lists, as root");
+        // One unreachable third-party source fails the update, yet Debian's lists are fresh.
+        if let Err(error) = as_root(&apt_get("update")).run() {
+            eprintln!("xtask: going on with the lists at hand ({error:#})");
+        }
+    });
+}
+
+fn apt_get(verb: &str) -> Command {
+    let mut apt = Command::new("apt-get");
+    apt.env("DEBIAN_FRONTEND", "noninteractive");
+    apt.args(["-qq", "-o", "DPkg::Lock::Timeout=120", verb]);
+    apt
+}
+
+/// The systemd units that packages have installed, templates and drop-ins aside.
+fn units() -> BTreeSet<OsString> {
+    let entries = fs::read_dir("/lib/systemd/system").into_iter().flatten();
+    (entries.flatten())
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
+        .map(|entry| entry.file_name())
+        .filter(|name| !name.as_encoded_bytes().contains(&b'@'))
+        .collect()
+}

@@ -1,0 +1,130 @@
+//! One boot of a guest. It sees the host's files, and nothing of the host's network.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::image::{self, Image};
+use crate::process::self_contained;
+
+/// Each model gives the guest [`CABLES`] cables with such a NIC on both ends.
+const NIC_MODELS: [&str; 2] = ["virtio-net-pci", "e1000"];
+const CABLES: usize = 2;
+
+pub struct Guest {
+    pub image: Image,
+    pub simulated_time: bool,
+    pub timeout: Duration,
+}
+
+impl Guest {
+    /// Boots, runs all of `jobs` as root and powers off. Fails if any job does.
+    pub fn run(&self, jobs: &[Command]) -> Result<()> {
+        let out = image::directory().join("out");
+        fs::create_dir_all(&out)?;
+        let scratch = tempfile::tempdir_in(&out)?;
+        let status = scratch.path().join("status");
+        let console = out.join(format!("console-{}.log", self.image.release));
+        let script = self.script(jobs, &out, &status)?;
+
+        let mut qemu = self.machine();
+        qemu.arg("-kernel").arg(self.image.kernel());
+        qemu.arg("-initrd");
+        qemu.arg(self.image.initramfs(scratch.path(), &script)?);
+        // The first port is the kernel's console, the second the output of the jobs.
+        qemu.args(["-serial", &format!("file:{}", console.display())]);
+        qemu.args(["-serial", "stdio"]).stdin(Stdio::null());
+        share(&mut qemu, "host", Path::new("/"), "on");
+        share(&mut qemu, "modules", &self.image.modules(), "on");
+        share(&mut qemu, "out", &out, "off");
+        add_nics(qemu.current_dir(&scratch));
+        self.wait_for(&mut qemu)?;
+
+        let status = fs::read_to_string(status)
+            .with_context(|| format!("the guest crashed; see {}", console.display()))?;
+        ensure!(status.trim() == "0", "exit status {}", status.trim());
+        Ok(())
+    }
+
+    fn machine(&self) -> Command {
+        let mut qemu = self.image.qemu();
+        qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-m", "3G"]);
+        if self.simulated_time {
+            qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off"]);
+        } else {
+            let accelerator = if has_kvm() { "kvm" } else { "tcg" };
+            qemu.args(["-accel", accelerator, "-smp", "2"]);
+        }
+        let options = "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off";
+        qemu.args(["-append", &format!("{options} cryptomgr.notests")]);
+        qemu
+    }
+
+    fn script(&self, jobs: &[Command], out: &Path, status: &Path) -> Result<String> {
+        let (out, status) = (quote(out)?, quote(status)?);
+        let mut script = format!("mount -t 9p -o trans=virtio out {out}\n");
+        script += "export BRAID_GUEST=1\nstatus=0\n";
+        for job in jobs {
+            let words: Result<Vec<_>> = self_contained(job).iter().map(quote).collect();
+            script += &format!("{} || status=$?\n", words?.join(" "));
+        }
+        Ok(script + &format!("echo $status >{status}\n"))
+    }
+
+    fn wait_for(&self, qemu: &mut Command) -> Result<()> {
+        let mut child = qemu.spawn().context("cannot run QEMU")?;
+        let deadline = Instant::now() + self.timeout;
+        while Instant::now() < deadline {
+            if let Some(status) = child.try_wait()? {
+                ensure!(status.success(), "QEMU: {status}");
+                return Ok(());
+            }
+            sleep(Duration::from_millis(200));
+        }
+        child.kill()?;
+        child.wait()?;
+        bail!("still running after {:?}; raise --timeout", self.timeout)
+    }
+}
+
+/// Some nested machines offer `/dev/kvm` without hardware support, and a stock kernel hangs there.
+fn has_kvm() -> bool {
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let in_hardware = cpu.split_whitespace().any(|it| matches!(it, "vmx" | "svm"));
+    in_hardware && fs::File::options().write(true).open("/dev/kvm").is_ok()
+}
+
+/// A cable is two Unix sockets in QEMU's working directory. Tests find its ends by their MACs.
+fn add_nics(qemu: &mut Command) {
+    for (kind, model) in NIC_MODELS.iter().enumerate() {
+        for (cable, end) in (0..CABLES).flat_map(|cable| [(cable, 0), (cable, 1)]) {
+            let [here, there] = [end, 1 - end].map(|end| format!("nic{kind}{cable}{end}"));
+            let local = format!("local.type=unix,local.path={here}");
+            let remote = format!("remote.type=unix,remote.path={there}");
+            let mac = format!("52:54:00:{kind:02x}:{cable:02x}:{end:02x}");
+            qemu.args(["-netdev", &format!("dgram,id={here},{local},{remote}")]);
+            qemu.args([
+                "-device",
+                &format!("{model},netdev={here},mac={mac},romfile="),
+            ]);
+        }
+    }
+}
+
+fn share(qemu: &mut Command, tag: &str, path: &Path, readonly: &str) {
+    let path = path.display().to_string().replace(',', ",,");
+    let access = format!("security_model=none,multidevs=remap,readonly={readonly}");
+    qemu.args([
+        "-virtfs",
+        &format!("local,mount_tag={tag},path={path},{access}"),
+    ]);
+}
+
+fn quote(word: impl AsRef<std::ffi::OsStr>) -> Result<String> {
+    let word = word.as_ref().to_str().context("an argument is not UTF-8")?;
+    Ok(shlex::try_quote(word)?.into_owned())
+}

@@ -1,0 +1,104 @@
+//! Runs tests, or any command, on Debian's kernels under QEMU.
+
+mod guest;
+mod image;
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use self::guest::Guest;
+use self::image::{Image, Kernel};
+use crate::cargo::Build;
+use crate::process::workspace;
+use crate::setup::{self, Need};
+use crate::suite;
+
+/// The tests that CI runs on every kernel: what differs most between kernels and drivers.
+const SHORT_SET: &[&str] = &[];
+
+/// The packages whose tests depend on the kernel.
+const KERNEL_PACKAGES: [&str; 2] = ["dataplane-user", "tests"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The kernel to boot [default: each in turn]
+    #[arg(long)]
+    kernel: Vec<Kernel>,
+    /// Run only the tests that CI runs
+    #[arg(long, conflicts_with_all = ["filters", "command"])]
+    short: bool,
+    /// Simulate time on one CPU: rates and delays are exact, however slow the emulation
+    #[arg(long)]
+    icount: bool,
+    /// Give up on a guest after this many minutes
+    #[arg(long, value_name = "MINUTES", default_value_t = 60)]
+    timeout: u32,
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
+    /// Run this in place of the tests, as root; only what it writes to target/vm/out is kept
+    #[arg(last = true, conflicts_with = "filters")]
+    command: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let jobs = if let [program, args @ ..] = &options.command[..] {
+        setup::provide(&[Need::Vm])?;
+        let mut command = Command::new(program);
+        command.args(args).current_dir(std::env::current_dir()?);
+        vec![command]
+    } else {
+        setup::provide(&[Need::Build, Need::Lab, Need::Test, Need::Vm])?;
+        let short: Vec<_> = SHORT_SET.iter().map(|&name| name.into()).collect();
+        tests(if options.short {
+            &short
+        } else {
+            &options.filters
+        })?
+    };
+    let kernels = match &options.kernel[..] {
+        [] => Kernel::value_variants(),
+        chosen => chosen,
+    };
+
+    let mut failed = Vec::new();
+    for &kernel in kernels {
+        let guest = Guest {
+            image: Image::prepare(kernel)?,
+            simulated_time: options.icount,
+            timeout: Duration::from_mins(options.timeout.into()),
+        };
+        eprintln!("xtask: booting Linux {}", guest.image.release);
+        if let Err(error) = guest.run(&jobs) {
+            failed.push(format!("Linux {}: {error:#}", guest.image.release));
+        }
+    }
+    ensure!(failed.is_empty(), "{}", failed.join("\n"));
+    Ok(())
+}
+
+/// One command for each test binary in which `filters` select something.
+fn tests(filters: &[String]) -> Result<Vec<Command>> {
+    let build = Build::with_tests()?;
+    let packages = KERNEL_PACKAGES.map(|package| workspace().join(package));
+    let mut selected = Vec::new();
+    let mut jobs = Vec::new();
+    for test in build.tests().filter(|it| packages.contains(&it.package)) {
+        let names = suite::list(test, filters)?;
+        if !names.is_empty() {
+            let mut job = suite::command(&build, test)?;
+            // The tests that need a guest are marked as ignored everywhere else.
+            job.arg("--include-ignored").args(filters);
+            job.env("RUST_TEST_THREADS", "1");
+            jobs.push(job);
+            selected.extend(names);
+        }
+    }
+    for filter in filters {
+        let is_used = selected.iter().any(|name| name.contains(filter));
+        ensure!(is_used, "no test's name contains `{filter}`");
+    }
+    Ok(jobs)
+}

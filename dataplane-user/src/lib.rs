@@ -4,3 +4,5 @@
 //! command, its config and its output are the stable interface.
 
 pub mod cli;
+pub mod config;
+pub mod snapshot;

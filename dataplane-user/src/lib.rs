@@ -5,4 +5,8 @@
 
 pub mod cli;
 pub mod config;
+pub mod control;
+pub mod metrics;
+pub mod node;
+mod report;
 pub mod snapshot;

@@ -1,8 +1,16 @@
 //! The command line: one file per command.
 
+mod drain;
+mod reload;
+
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use nix::sys::signal::{SigHandler, Signal, signal};
+
+use crate::node::Node;
 
 /// Stripes traffic over all of a node's NICs and VLAN paths.
 #[derive(Parser)]
@@ -10,12 +18,51 @@ use clap::{Parser, Subcommand};
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    node: Node,
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Apply the config again; a bad config changes nothing
+    Reload,
+    /// Empty a rail or a VLAN for maintenance, on the peers' side too
+    Drain(drain::Args),
+    /// Put a drained rail or VLAN back to work
+    Undrain(drain::Args),
+}
+
+impl Command {
+    fn run(self, node: &Node) -> Result<ExitCode> {
+        match self {
+            Self::Reload => reload::run(node)?,
+            Self::Drain(args) => drain::drain(node, args)?,
+            Self::Undrain(args) => drain::undrain(node, args)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    match Cli::parse().command {}
+    let Cli { command, node } = Cli::parse();
+    // These have things to keep running or to clean up when the reader of their output leaves.
+    let matches = Cli::command().get_matches();
+    if !matches!(
+        matches.subcommand_name(),
+        Some("run" | "down" | "lab" | "demo")
+    ) {
+        die_of_closed_pipes();
+    }
+    command.run(&node).unwrap_or_else(|error| {
+        // With standard error gone too, the exit status is all that is left to say it.
+        let _ = writeln!(io::stderr(), "braid: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// Rust ignores SIGPIPE, which would turn `braid status | head` into an error.
+fn die_of_closed_pipes() {
+    // SAFETY: the default disposition runs no code of ours.
+    unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }.expect("SIGPIPE can be reset");
 }

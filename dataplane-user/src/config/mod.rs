@@ -1,5 +1,12 @@
 //! What a node is told to do, checked and with defaults filled in.
 
+mod file;
+mod keys;
+mod schema;
+mod source;
+mod values;
+
+use std::fmt;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -7,6 +14,10 @@ use std::time::Duration;
 
 use braid_maps::{Mac, Rate, VlanId};
 use ipnet::IpNet;
+use serde::Deserialize;
+
+pub use keys::read_keys;
+pub use source::{DEFAULT_FILE, Source};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -34,7 +45,8 @@ pub struct Config {
 }
 
 /// How traffic to a peer uses the best VLANs of its route.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Routing {
     /// Bursts spread over all of them.
     #[default]
@@ -43,7 +55,8 @@ pub enum Routing {
     Fixed,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Xdp {
     #[default]
     Auto,
@@ -73,6 +86,15 @@ pub enum Nic {
     Pci(String),
 }
 
+impl fmt::Display for Nic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Device(name) | Self::Pci(name) => f.pad(name),
+            Self::Mac(mac) => mac.fmt(f),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Probe {
     /// How often the paths to a peer are probed while traffic flows to it.
@@ -93,7 +115,8 @@ pub struct Rule {
     pub mode: Mode,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Mode {
     Stripe,
     Flow,

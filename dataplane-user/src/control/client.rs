@@ -1,0 +1,145 @@
+//! The commands' end of the control socket.
+
+use std::fmt;
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::{Answer, Question, Reply, Request, to_line};
+use crate::node::Node;
+use crate::snapshot::{Event, Snapshot};
+
+/// Short enough for the time limits of Nagios and Slurm checks.
+const READ_PATIENCE: Duration = Duration::from_secs(8);
+/// A change waits for peers to follow.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Nothing listens on the socket. Test for it with `error.is::<NoDaemon>()`.
+#[derive(Debug)]
+pub struct NoDaemon(PathBuf);
+
+impl fmt::Display for NoDaemon {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "no daemon listens on {}; start one with `braid run` or `systemctl start braid`",
+            self.0.display()
+        )
+    }
+}
+
+impl std::error::Error for NoDaemon {}
+
+pub fn call(node: &Node, request: Request) -> Result<Reply> {
+    let ends_daemon = request == Request::Down;
+    let patience = if request.only_reads() {
+        READ_PATIENCE
+    } else {
+        CHANGE_PATIENCE
+    };
+    match Connection::open(node, &Question::Once(request), patience)?.receive()? {
+        Some(reply) => Ok(reply),
+        None if ends_daemon => Ok(Reply::Done),
+        None => {
+            bail!("the daemon hung up without an answer: it is stopping, or has too many clients")
+        }
+    }
+}
+
+pub fn status(node: &Node, memory: bool) -> Result<Snapshot> {
+    match call(node, Request::Status { memory })? {
+        Reply::Status(snapshot) => Ok(*snapshot),
+        _ => bail!("the daemon answered with something other than its status"),
+    }
+}
+
+/// The history, oldest first.
+pub fn events(node: &Node) -> Result<Vec<Event>> {
+    into_events(call(node, Request::Events)?)
+}
+
+/// Hands over the history and then each new event, until the daemon stops.
+pub fn follow(node: &Node, mut each: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+    let mut connection = Connection::open(node, &Question::Follow, READ_PATIENCE)?;
+    while let Some(reply) = connection.receive()? {
+        into_events(reply)?.iter().try_for_each(&mut each)?;
+        connection.socket.get_ref().set_read_timeout(None)?;
+    }
+    bail!("the daemon has stopped, or has too many clients")
+}
+
+fn into_events(reply: Reply) -> Result<Vec<Event>> {
+    match reply {
+        Reply::Events(events) => Ok(events),
+        _ => bail!("the daemon answered with something other than events"),
+    }
+}
+
+struct Connection {
+    socket: BufReader<Socket>,
+    path: PathBuf,
+    patience: Duration,
+}
+
+impl Connection {
+    fn open(node: &Node, question: &Question, patience: Duration) -> Result<Self> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_read_timeout(Some(patience))?;
+        // This also bounds `connect`, which blocks once a paused daemon's backlog is full.
+        socket.set_write_timeout(Some(patience))?;
+        let mut connection = Self {
+            socket: BufReader::new(socket),
+            path: node.socket_path(),
+            patience,
+        };
+        match connection.send(question) {
+            // A hang-up is reported when the answer is read.
+            Err(error) if !hung_up(&error) => Err(connection.explain(error)),
+            _ => Ok(connection),
+        }
+    }
+
+    fn send(&mut self, question: &Question) -> io::Result<()> {
+        let socket = self.socket.get_ref();
+        socket.connect(&SockAddr::unix(&self.path)?)?;
+        socket.send_with_flags(&to_line(question)?, libc::MSG_NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// `None` once the daemon has hung up.
+    fn receive(&mut self) -> Result<Option<Reply>> {
+        let mut line = Vec::new();
+        match self.socket.read_until(b'\n', &mut line) {
+            Err(error) if !hung_up(&error) => Err(self.explain(error)),
+            _ if !line.ends_with(b"\n") => Ok(None),
+            _ => serde_json::from_slice::<Answer>(&line)
+                .context("the daemon's answer is unreadable; restart it if Braid was upgraded")?
+                .map(Some)
+                .map_err(anyhow::Error::msg),
+        }
+    }
+
+    fn explain(&self, error: io::Error) -> anyhow::Error {
+        let path = self.path.display();
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                NoDaemon(self.path.clone()).into()
+            }
+            ErrorKind::WouldBlock => anyhow!(
+                "the daemon on {path} gave no answer within {:?}; it may be paused or stuck",
+                self.patience
+            ),
+            _ => anyhow!(error).context(format!("control socket {path}")),
+        }
+    }
+}
+
+fn hung_up(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+    )
+}

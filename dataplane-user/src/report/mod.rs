@@ -1,0 +1,4 @@
+//! Snapshots and events, put into words.
+
+mod event;
+pub mod text;

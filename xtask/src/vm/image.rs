@@ -87,10 +87,11 @@ impl Image {
 
     /// The emulator, set to find its libraries and firmware among the unpacked files.
     pub fn qemu(&self) -> Command {
-        let libraries = self.tools.join("usr/lib/x86_64-linux-gnu");
+        let tools = self.tools.display();
+        let [usr_lib, lib] = ["usr/lib", "lib"].map(|it| format!("{tools}/{it}/x86_64-linux-gnu"));
         let mut qemu = Command::new(self.tools.join("usr/bin/qemu-system-x86_64"));
-        qemu.env("QEMU_MODULE_DIR", libraries.join("qemu"));
-        qemu.env("LD_LIBRARY_PATH", libraries);
+        qemu.env("QEMU_MODULE_DIR", format!("{usr_lib}/qemu"));
+        qemu.env("LD_LIBRARY_PATH", format!("{usr_lib}:{lib}"));
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.arg("-L").arg(self.tools.join(firmware));
         }

@@ -1,12 +1,13 @@
 //! The description of a lab: hosts, switches and cables.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
-use braid_maps::{Rate, VlanId};
+use anyhow::{Context, Result};
+use braid_maps::{Mac, Rate, VlanId};
 
 use crate::Lab;
+use crate::fabric::Fabric;
 
 /// What a cable's end is plugged into, as an index into the cluster's hosts or switches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,7 @@ pub(crate) enum Owner {
 pub(crate) struct End {
     pub owner: Owner,
     pub port: String,
+    pub mac: Option<Mac>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,10 +51,17 @@ pub struct Cluster {
     pub(crate) vlans: Vec<VlanId>,
     pub(crate) ipv6: bool,
     pub(crate) tell_speeds: bool,
+    pub(crate) probe_interval: Option<Duration>,
     pub(crate) config: String,
+    pub(crate) fabric: Option<Fabric>,
+    /// Where the lab makes its directory, if not among the temporary files.
+    pub(crate) files: Option<PathBuf>,
 }
 
 impl Cluster {
+    /// The speed of a cable that is given no other.
+    pub const SPEED: Rate = Rate::from_mbps(1000);
+
     /// Nothing yet: add switches, then hosts and cables.
     pub fn empty() -> Self {
         Self {
@@ -65,7 +74,10 @@ impl Cluster {
             vlans: Vec::new(),
             ipv6: false,
             tell_speeds: true,
+            probe_interval: None,
             config: String::new(),
+            fabric: None,
+            files: None,
         }
     }
 
@@ -133,11 +145,15 @@ impl Cluster {
                 Owner::Host(_) => format!("eth{number}"),
                 Owner::Switch(_) => format!("p{number}"),
             };
-            End { owner, port }
+            End {
+                owner,
+                port,
+                mac: None,
+            }
         });
         self.cables.push(Cable {
             ends,
-            rate: Some(Rate::from_mbps(1000)),
+            rate: Some(Self::SPEED),
             delay: Duration::ZERO,
         });
         self
@@ -146,6 +162,16 @@ impl Cluster {
     /// Sets the rate of every cable.
     pub fn rate(mut self, rate: Rate) -> Self {
         self.cables.iter_mut().for_each(|c| c.rate = Some(rate));
+        self
+    }
+
+    /// Gives the fastest cables this rate, and the others theirs in proportion.
+    pub fn scale_to(mut self, rate: Rate) -> Self {
+        let fastest = self.cables.iter().filter_map(|cable| cable.rate).max();
+        let factor = rate.bps() as f64 / fastest.unwrap_or(rate).bps() as f64;
+        for old in self.cables.iter_mut().flat_map(|cable| &mut cable.rate) {
+            *old = Rate::from_bps((old.bps() as f64 * factor).round() as u64);
+        }
         self
     }
 
@@ -217,6 +243,11 @@ impl Cluster {
         self
     }
 
+    pub fn probe_interval(mut self, interval: Duration) -> Self {
+        self.probe_interval = Some(interval);
+        self
+    }
+
     /// Adds TOML to every node's config: top-level keys first, then any tables.
     pub fn config(mut self, text: &str) -> Self {
         self.config = format!("{}{text}\n", self.config);
@@ -235,16 +266,28 @@ impl Cluster {
         Ok(lab)
     }
 
-    pub(crate) fn find(&self, name: &str) -> Option<Owner> {
-        let host = self.hosts.iter().position(|host| host.name == name);
-        let switch = || self.switches.iter().position(|switch| switch == name);
-        host.map(Owner::Host)
-            .or_else(|| switch().map(Owner::Switch))
+    pub(crate) fn find(&self, name: &str) -> Result<Owner> {
+        let hosts = (0..self.hosts.len()).map(Owner::Host);
+        let all = hosts.chain((0..self.switches.len()).map(Owner::Switch));
+        let found = all.clone().find(|&owner| self.name(owner) == name);
+        found.with_context(|| {
+            let names = all
+                .map(|owner| self.name(owner))
+                .collect::<Vec<_>>()
+                .join(", ");
+            format!("the lab has no host or switch {name:?} (found {names})")
+        })
     }
 
     pub(crate) fn owner(&self, name: &str) -> Owner {
-        let owner = self.find(name);
-        owner.unwrap_or_else(|| panic!("the lab has no host or switch {name:?}"))
+        self.find(name).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    pub(crate) fn name(&self, owner: Owner) -> &str {
+        match owner {
+            Owner::Host(host) => &self.hosts[host].name,
+            Owner::Switch(switch) => &self.switches[switch],
+        }
     }
 
     /// The cables plugged into `owner`, each with the side of it that is.

@@ -34,8 +34,8 @@ impl DelayLine {
         let taps = namespace
             .enter(|| Ok([open_tap(&names[0])?, open_tap(&names[1])?]))
             .context("cannot make the taps of a delay line")?;
-        let lengthen = |name| format!("link set dev {name} txqueuelen {TAP_QUEUE}");
-        namespace.batch("ip", &names.each_ref().map(lengthen))?;
+        let raise = |name| format!("link set dev {name} txqueuelen {TAP_QUEUE} up");
+        namespace.batch("ip", &names.each_ref().map(raise))?;
         let (closed, alive) = io::pipe()?;
         thread::spawn(move || carry(&taps, delay, &closed));
         Ok(Self { _alive: alive })

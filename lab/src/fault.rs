@@ -3,17 +3,18 @@
 //! Frames are dropped by nftables in the switches' namespace, whatever their tag or ethertype, so
 //! hosts see only what they would see of a real fault.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use braid_maps::Rate;
+use serde::{Deserialize, Serialize};
 
 use crate::Lab;
 use crate::cluster::Owner;
 use crate::wiring::Plug;
 
 /// Something wrong with a cable. Directions are seen from the host or switch that was named first.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fault {
     /// Every frame vanishes, and the carrier stays up.
     Cut,
@@ -45,6 +46,22 @@ impl Fault {
     }
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cut => write!(f, "cut silently"),
+            Self::DropOutbound => write!(f, "drops outbound frames"),
+            Self::DropInbound => write!(f, "drops inbound frames"),
+            Self::DropFrom(host) => write!(f, "drops frames from {host}"),
+            Self::Loss(percent) => write!(f, "loses {percent}% of frames"),
+            Self::DropLarger(bytes) => write!(f, "drops frames over {bytes} bytes"),
+            Self::Mtu(bytes) => write!(f, "has an MTU of {bytes}"),
+            Self::CarrierLoss => write!(f, "has no carrier"),
+            Self::Rate(rate) => write!(f, "runs at {rate}"),
+        }
+    }
+}
+
 /// The faults of one cable, each with the side from which it is seen.
 pub(crate) type Faults = Vec<(usize, Fault)>;
 
@@ -59,6 +76,13 @@ pub struct Cables<'a> {
 impl Cables<'_> {
     /// Adds a fault to those that the cables have. It replaces an earlier one of its kind.
     pub fn fault(&self, fault: Fault) -> Result<()> {
+        if let Fault::DropFrom(name) = &fault {
+            let is_host = matches!(self.lab.cluster.find(name)?, Owner::Host(_));
+            ensure!(
+                is_host,
+                "{name} is a switch: name the host whose frames to drop"
+            );
+        }
         self.change(|faults, side| {
             faults.retain(|(old_side, old)| !replaces(side, &fault, *old_side, old));
             faults.push((side, fault.clone()));
@@ -86,7 +110,8 @@ impl Cables<'_> {
 
     fn change(&self, edit: impl Fn(&mut Faults, usize)) -> Result<()> {
         let lab = self.lab;
-        let mut all = lab.faults.lock().expect("no panic while changing faults");
+        let mut in_force = lab.faults.lock().expect("no panic while changing faults");
+        let mut all = in_force.clone();
         let (mut filters, mut links, mut rates) = (String::new(), Vec::new(), Vec::new());
         for &(cable, side) in &self.ends {
             let old = Settings::of(lab, cable, &all[cable]);
@@ -107,7 +132,9 @@ impl Cables<'_> {
             lab.switches().nft(&filters)?;
         }
         lab.switches().batch("ip", &links)?;
-        lab.wiring.shape(lab.hosts(), &rates, lab.cluster.mtu)
+        lab.wiring.shape(lab.hosts(), &rates, lab.cluster.mtu)?;
+        *in_force = all;
+        Ok(())
     }
 }
 
@@ -172,9 +199,9 @@ struct Hook<'a> {
 
 impl<'a> Hook<'a> {
     fn after(sender: &'a Plug) -> Self {
-        let (name, header_bytes) = match sender.host {
-            Some(_) => ("ingress", 0),
-            None => ("egress", 14),
+        let (name, header_bytes) = match sender.is_own_gate() {
+            true => ("egress", 14),
+            false => ("ingress", 0),
         };
         Self {
             name,

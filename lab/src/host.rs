@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use braid_maps::Mac;
 use serde_json::{Value, json};
 
-use crate::cluster::Owner;
+use crate::cluster::{End, Owner};
 use crate::{Cluster, Namespace, Process};
 
 /// A node or a plain host. It dereferences to its [`Namespace`], which runs commands.
@@ -23,7 +23,8 @@ pub struct Host {
     runs_braid: bool,
     ipv6: bool,
     rails: Vec<String>,
-    /// The end of the config: the cluster's own text, then the `[[rail]]` tables.
+    /// The config before and after what [`Host::configure`] adds.
+    config_head: String,
     config_tail: String,
     directory: PathBuf,
     namespace: Namespace,
@@ -40,7 +41,20 @@ impl Deref for Host {
 impl Host {
     pub(crate) fn new(cluster: &Cluster, index: usize, lab: &Path, braid: &Path) -> Result<Self> {
         let mut rails = Vec::new();
+        let directory = lab.join(directory_name(cluster, index));
+        fs::create_dir(&directory)?;
+        // JSON's strings and lists are TOML's too.
+        let mut config_head = format!("name = {}\n", json!(cluster.hosts[index].name));
+        if let Some(plan) = (cluster.fabric.as_ref()).and_then(|f| f.node_plans.get(index)) {
+            let path = directory.join("plan.json");
+            fs::write(&path, plan)?;
+            writeln!(config_head, "plan = {}", json!(path))?;
+        }
         let mut config_tail = cluster.config.clone();
+        if let Some(interval) = cluster.probe_interval {
+            let interval = humantime::format_duration(interval);
+            writeln!(config_tail, "\n[probe]\ninterval = \"{interval}\"")?;
+        }
         for (cable, side) in cluster.ends_of(Owner::Host(index)) {
             let cable = &cluster.cables[cable];
             let device = &cable.ends[side].port;
@@ -61,8 +75,9 @@ impl Host {
             runs_braid: cluster.hosts[index].runs_braid,
             ipv6: cluster.ipv6,
             rails,
+            config_head,
             config_tail,
-            directory: lab.join((index + 1).to_string()),
+            directory,
             namespace: Namespace::new()?,
         };
         host.mount_bpffs(&host.file("bpf"))?;
@@ -70,9 +85,13 @@ impl Host {
         Ok(host)
     }
 
-    pub(crate) fn bring_up(&self) -> Result<()> {
-        let devices = self.rails().chain(["lo"]);
-        let mut lines: Vec<_> = devices.map(|d| format!("link set dev {d} up")).collect();
+    pub(crate) fn bring_up(&self, cluster: &Cluster) -> Result<()> {
+        let mut lines = vec!["link set dev lo up".to_owned()];
+        for (cable, side) in cluster.ends_of(Owner::Host(self.index)) {
+            let End { port, mac, .. } = &cluster.cables[cable].ends[side];
+            lines.extend(mac.map(|mac| format!("link set dev {port} address {mac}")));
+            lines.push(format!("link set dev {port} up"));
+        }
         if let Some(rail) = self.rails.first().filter(|_| !self.runs_braid) {
             let add = |address: &String| {
                 let at_once = if address.contains(':') { "nodad" } else { "" };
@@ -198,10 +217,18 @@ impl Host {
 
     /// Writes the config anew, with `extra` TOML between the name and addresses and the rest.
     pub fn configure(&self, extra: &str) -> Result<()> {
-        // JSON's strings and lists are TOML's too.
-        let (name, addresses) = (json!(self.name), json!(self.addresses()));
-        let tail = &self.config_tail;
-        let config = format!("name = {name}\naddresses = {addresses}\n{extra}\n{tail}");
+        let (head, tail) = (&self.config_head, &self.config_tail);
+        let config = format!(
+            "{head}addresses = {}\n{extra}\n{tail}",
+            json!(self.addresses())
+        );
         Ok(fs::write(self.config_path(), config)?)
     }
+}
+
+/// The host's number, which is unique, and as much of its name as is safe in a path.
+fn directory_name(cluster: &Cluster, host: usize) -> String {
+    let name = cluster.hosts[host].name.chars();
+    let name: String = name.filter(char::is_ascii_alphanumeric).take(16).collect();
+    format!("{}-{name}", host + 1)
 }

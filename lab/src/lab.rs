@@ -1,7 +1,10 @@
 //! A cluster that has been built.
 
+use std::env;
+use std::ffi::OsStr;
 use std::fmt::Write;
 use std::path::{self, Path};
+use std::process::Command;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
@@ -11,14 +14,17 @@ use tempfile::TempDir;
 use crate::cluster::Owner;
 use crate::fault::{Faults, Settings};
 use crate::wiring::{Wiring, bridge_name};
-use crate::{Cables, Cluster, Host, Namespace, State, Status, is_installed, is_root};
+use crate::{
+    Cables, Cluster, Host, Namespace, PATIENCE, Process, State, Status, is_installed, is_root,
+};
 
 /// Every host needs an address in one /24.
-pub(crate) const MAX_HOSTS: usize = 250;
+const MAX_HOSTS: usize = 250;
 
 /// Hosts, switches and cables in namespaces. Dropping it ends its processes and removes it all.
 pub struct Lab {
     hosts: Vec<Host>,
+    switch_daemons: Vec<Process>,
     pub(crate) wiring: Wiring,
     pub(crate) cluster: Cluster,
     pub(crate) faults: Mutex<Vec<Faults>>,
@@ -57,13 +63,15 @@ impl Lab {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
-        let directory = TempDir::with_prefix("braid-lab-")?;
+        let parent = cluster.files.clone().unwrap_or_else(env::temp_dir);
+        let directory = TempDir::with_prefix_in("braid-lab-", parent)?;
         let braid = path::absolute(braid)?;
         let hosts = (0..count).map(|index| Host::new(&cluster, index, directory.path(), &braid));
         let hosts = hosts.collect::<Result<Vec<_>>>()?;
         let wiring = Wiring::build(&cluster, &hosts)?;
-        let lab = Self {
+        let mut lab = Self {
             hosts,
+            switch_daemons: Vec::new(),
             wiring,
             faults: Mutex::new(vec![Faults::new(); cluster.cables.len()]),
             cluster,
@@ -74,21 +82,28 @@ impl Lab {
             let filters = cables.map(|cable| Settings::of(&lab, cable, &Faults::new()).filter);
             lab.switches().nft(&filters.collect::<String>())?;
         }
-        lab.hosts.iter().try_for_each(Host::bring_up)?;
+        if let Some(fabric) = &lab.cluster.fabric {
+            lab.switch_daemons = fabric.start(&lab)?;
+        }
+        (lab.hosts.iter()).try_for_each(|host| host.bring_up(&lab.cluster))?;
         lab.wait_for_links()?;
         Ok(lab)
     }
 
     /// The kernel tells bridges and queues of a new carrier a moment later.
     fn wait_for_links(&self) -> Result<()> {
-        let hosts = self.hosts.iter().map(|host| &**host);
-        hosts.chain([self.switches()]).try_for_each(|namespace| {
+        self.namespaces().try_for_each(|namespace| {
             crate::wait_until("the cables' carriers", || {
                 let links = namespace.run("ip -brief link show type veth")?;
                 let is_up = |line: &str| line.split_whitespace().nth(1) == Some("UP");
                 Ok(links.lines().all(is_up))
             })
         })
+    }
+
+    pub(crate) fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
+        let hosts = self.hosts.iter().map(|host| &**host);
+        hosts.chain([self.switches()])
     }
 
     /// A node or plain host. Panics if there is none of that name.
@@ -115,6 +130,16 @@ impl Lab {
     /// The namespace that holds all switches.
     pub fn switches(&self) -> &Namespace {
         &self.wiring.namespace
+    }
+
+    /// A command that will run among the switches, and in which Open vSwitch's tools find the lab's.
+    pub fn switch_command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.switches().command(program);
+        for variable in ["OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"] {
+            command.env(variable, self.open_vswitch_directory());
+        }
+        command.env("OVS_CTL_TIMEOUT", PATIENCE.as_secs().to_string());
+        command
     }
 
     /// The name of a switch's bridge device in [`Lab::switches`].

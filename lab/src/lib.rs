@@ -16,13 +16,18 @@
 //!
 //! This crate is internal to Braid: the `braid` command is the stable interface.
 
+mod chart;
 mod cluster;
 mod daemon;
 mod delay;
+mod fabric;
+mod failover;
 mod fault;
 mod host;
+pub mod keeper;
 mod lab;
 mod namespace;
+mod overview;
 mod process;
 mod status;
 mod traffic;
@@ -30,7 +35,10 @@ mod wait;
 mod wiring;
 
 pub use braid_maps::{Mac, Rate, VlanId};
+pub use chart::{BarChart, LineChart, Series};
 pub use cluster::Cluster;
+pub use fabric::SwitchKind;
+pub use failover::{Failover, Phase, Sample};
 pub use fault::{Cables, Fault};
 pub use host::Host;
 pub use lab::Lab;
@@ -42,4 +50,4 @@ pub use traffic::{
     Capture, Connection, Datagrams, DatagramsReport, Exchange, Frame, Iperf, Meter, Ping,
     RoundTrips, Stream, StreamReport, Tcp,
 };
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{PATIENCE, catch_interrupts, check_interrupts, pause, wait_for, wait_until};

@@ -14,6 +14,8 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::process::{feed, search_path, stdout_of};
 
@@ -62,7 +64,32 @@ impl Namespace {
 
     /// The path by which other processes, such as `ip` and `nsenter`, find the network namespace.
     pub fn path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", process::id(), self.0.net.as_raw_fd()).into()
+        let [net, _] = self.paths();
+        net
+    }
+
+    pub(crate) fn paths(&self) -> [PathBuf; 2] {
+        let path = |file: &File| format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into();
+        [&self.0.net, &self.0.mounts].map(path)
+    }
+
+    /// Opens the [`Namespace::paths`] of another process.
+    pub(crate) fn open([net, mounts]: &[PathBuf; 2]) -> Result<Self> {
+        let (net, mounts) = (File::open(net)?, File::open(mounts)?);
+        Ok(Self(Arc::new(Handles { net, mounts })))
+    }
+
+    /// Kills the processes that still run inside, each of which would keep the namespace alive.
+    pub(crate) fn kill_processes(&self) -> Result<()> {
+        let ours = fs::read_link(self.path())?;
+        for entry in fs::read_dir("/proc")?.flatten() {
+            if let Some(Ok(pid)) = entry.file_name().to_str().map(str::parse)
+                && fs::read_link(entry.path().join("ns/net")).is_ok_and(|its| its == ours)
+            {
+                _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+        }
+        Ok(())
     }
 
     /// Runs `work` inside. Sockets that it opens stay inside, wherever they are used later.

@@ -1,10 +1,16 @@
-//! Turns a cluster's switches and cables into bridges, veths and queues.
+//! Turns a cluster's switches and cables into devices and queues.
 //!
-//! All switches share one namespace. A cable is a veth pair where that is enough. A cable between
-//! two hosts runs through a hub in the switches' namespace, so that faults have a place outside the
-//! hosts, and a delayed cable runs through a delay line.
+//! All switches share one namespace. A cable to a Linux bridge is one veth pair. Any other cable is
+//! two pairs, joined by a relay in the switches' namespace, which gives faults and delay a place
+//! outside the hosts and outside Open vSwitch:
+//!
+//! ```text
+//! direct:   eth1 ── s0-p1
+//! relayed:  eth1 ── c0a ⇄ c0b ── s0-p1
+//! delayed:  eth1 ── c0a ⇄ tc0a ~ tc0b ⇄ c0b ── s0-p1
+//! ```
 
-use std::time::Duration;
+use std::fmt::Write;
 
 use anyhow::Result;
 use braid_maps::Rate;
@@ -20,61 +26,83 @@ const LONGEST_BURST: u64 = 72_000;
 pub(crate) struct Plug {
     /// The host that has `device`, or `None` for a switch.
     pub host: Option<usize>,
-    /// The device that sends into the cable.
+    /// The NIC or switch port.
     pub device: String,
-    /// The device in the switches' namespace that is nearest to this end: the switch's own port, or
-    /// the other half of the host's veth.
+    /// The device in the switches' namespace where faults meet what this end sends: the other half
+    /// of its veth pair, or the port itself on a cable that joins two bridges directly.
     pub gate: String,
+    /// The device whose queue limits what this end sends. Open vSwitch cannot have it on its ports:
+    /// it clears their queues, and charges what waits in any of them to one small socket buffer.
+    shaped: String,
 }
 
-pub(crate) struct Wiring {
-    pub namespace: Namespace,
-    pub plugs: Vec<[Plug; 2]>,
-    _delay_lines: Vec<DelayLine>,
+impl Plug {
+    pub fn is_own_gate(&self) -> bool {
+        self.host.is_none() && self.device == self.gate
+    }
+
+    /// The `tc` command that limits what this end sends. `None` removes an existing limit.
+    fn shaper(&self, rate: Option<Rate>, mtu: u32) -> String {
+        let device = &self.shaped;
+        let Some(rate) = rate else {
+            return format!("qdisc del dev {device} root");
+        };
+        let bytes_in = |milliseconds: u64| rate.bps() / 8000 * milliseconds;
+        let frame = u64::from(mtu) + 18;
+        // The bucket must cover a late timer, and tbf cuts up any burst that is larger. On slow links
+        // TCP sends short bursts, and a bucket for the longest would hide the rate for too long.
+        let bucket = bytes_in(10).min(LONGEST_BURST);
+        let bucket = bucket.max(bytes_in(1)).max(2 * frame);
+        // A host queues as much as Linux does for a NIC, so TCP's own limits act before it drops.
+        let queue = match self.host {
+            Some(_) => bytes_in(50).max(1000 * frame),
+            None => bytes_in(20).max(32 * frame),
+        };
+        let (bps, limit) = (rate.bps(), (bucket + queue).min(u32::MAX.into()));
+        format!("qdisc replace dev {device} root tbf rate {bps}bit burst {bucket} limit {limit}")
+    }
 }
 
 pub(crate) fn bridge_name(switch: usize) -> String {
     format!("s{switch}")
 }
 
-/// The `ip` commands for the switches' namespace, in order.
-struct Script<'a> {
-    lines: Vec<String>,
-    hosts: &'a [Host],
-    mtu: u32,
+/// What stands before the names of a switch's ports, to tell them from those of other switches.
+pub(crate) fn port_prefix(switch: usize) -> String {
+    format!("{}-", bridge_name(switch))
 }
 
-impl Script<'_> {
-    fn bridge(&mut self, name: &str) {
-        self.lines.push(format!(
-            "link add name {name} up type bridge mcast_snooping 0"
-        ));
+pub(crate) struct Wiring {
+    pub namespace: Namespace,
+    pub plugs: Vec<[Plug; 2]>,
+    delay_lines: Vec<DelayLine>,
+}
+
+/// Commands for the switches' namespace, gathered so that one process runs them all.
+#[derive(Default)]
+struct Script {
+    ip: Vec<String>,
+    relay_chains: String,
+}
+
+impl Script {
+    /// Makes a device in the switches' namespace, whose peer is the device of `plug`.
+    fn veth(&mut self, name: &str, plug: &Plug, hosts: &[Host], mtu: u32) {
+        let peer = &plug.device;
+        let add = format!("link add name {name} mtu {mtu} up type veth peer name {peer} mtu {mtu}");
+        match plug.host.map(|host| hosts[host].path()) {
+            Some(path) => self.ip.push(format!("{add} netns {}", path.display())),
+            None => self.ip.extend([add, format!("link set dev {peer} up")]),
+        }
     }
 
-    fn veth(&mut self, name: &str, peer: &str, peer_host: Option<usize>) {
-        let mtu = self.mtu;
-        let place = peer_host.map_or_else(String::new, |host| {
-            format!("netns {}", self.hosts[host].path().display())
-        });
-        self.lines.push(format!(
-            "link add name {name} mtu {mtu} type veth peer name {peer} mtu {mtu} {place}"
-        ));
-    }
-
-    fn attach(&mut self, port: &str, bridge: &str) {
-        let mtu = self.mtu;
-        let line = format!("link set dev {port} mtu {mtu} master {bridge} up");
-        self.lines.push(line);
-    }
-
-    /// Joins two devices so that each sends whatever the other receives.
-    fn hub(&mut self, ports: [&str; 2]) {
-        let name = format!("h{}", ports[0]);
-        self.bridge(&name);
-        for port in ports {
-            self.attach(port, &name);
-            let line = format!("link set dev {port} type bridge_slave learning off");
-            self.lines.push(line);
+    /// Makes each of two devices send what the other receives, once faults have had their turn.
+    /// They send copies, since an original would still count against its sender's socket buffer.
+    fn relay(&mut self, a: &str, b: &str) {
+        for (from, to) in [(a, b), (b, a)] {
+            let hook = format!("type filter hook ingress device {from} priority 1");
+            let chain = format!("chain {from} {{ {hook}; dup to {to} drop; }}");
+            _ = writeln!(self.relay_chains, "{chain}");
         }
     }
 }
@@ -88,69 +116,103 @@ impl Wiring {
         for family in ["arp", "ip", "ip6"] {
             _ = namespace.sysctl(&format!("bridge.bridge-nf-call-{family}tables"), "0");
         }
-
-        let mut script = Script {
-            lines: Vec::new(),
-            hosts,
-            mtu: cluster.mtu,
-        };
-        (0..cluster.switches.len()).for_each(|switch| script.bridge(&bridge_name(switch)));
-        let mut plugs = Vec::new();
-        let mut delay_lines = Vec::new();
-        for (index, cable) in cluster.cables.iter().enumerate() {
-            let pair = plug(cluster, index);
-            let inner = ["a", "b"].map(|side| format!("c{index}{side}"));
-            if is_direct(cluster, index) {
-                let [near, far] = &pair;
-                let (near, far) = if near.host.is_some() {
-                    (far, near)
-                } else {
-                    (near, far)
-                };
-                script.veth(&near.device, &far.device, far.host);
-            } else {
-                for (plug, inner) in pair.iter().zip(&inner) {
-                    script.veth(inner, &plug.device, plug.host);
-                }
-                if cable.delay.is_zero() {
-                    script.hub([&inner[0], &inner[1]]);
-                } else {
-                    let taps = inner.each_ref().map(|inner| format!("t{inner}"));
-                    delay_lines.push(DelayLine::new(&namespace, &taps, cable.delay)?);
-                    for (inner, tap) in inner.iter().zip(&taps) {
-                        script.hub([inner, tap]);
-                    }
-                }
-            }
-            for (end, plug) in cable.ends.iter().zip(&pair) {
-                if let Owner::Switch(switch) = end.owner {
-                    script.attach(&plug.device, &bridge_name(switch));
-                }
-            }
-            plugs.push(pair);
-        }
-        namespace.batch("ip", &script.lines)?;
-
-        let wiring = Self {
+        let mut wiring = Self {
             namespace,
-            plugs,
-            _delay_lines: delay_lines,
+            plugs: Vec::new(),
+            delay_lines: Vec::new(),
         };
+        let mut script = Script::default();
+        for cable in 0..cluster.cables.len() {
+            wiring.lay(cluster, cable, hosts, &mut script)?;
+        }
+        if cluster.fabric.is_none() {
+            wiring.add_bridges(cluster, &mut script);
+        }
+        wiring.namespace.batch("ip", &script.ip)?;
+        if !script.relay_chains.is_empty() {
+            let table = format!("table netdev relays {{\n{}}}", script.relay_chains);
+            wiring.namespace.nft(&table)?;
+        }
+
         let rates = cluster.cables.iter().map(|cable| cable.rate).enumerate();
         let shaped: Vec<_> = rates.filter(|(_, rate)| rate.is_some()).collect();
         wiring.shape(hosts, &shaped, cluster.mtu)?;
-        if cluster.real_frames {
-            wiring.use_real_frames(hosts)?;
-        }
+        wiring.set_offloads(cluster, hosts)?;
         Ok(wiring)
     }
 
-    /// Sets the rates of cables in both directions. `None` removes an existing limit.
+    fn lay(
+        &mut self,
+        cluster: &Cluster,
+        index: usize,
+        hosts: &[Host],
+        script: &mut Script,
+    ) -> Result<()> {
+        let (cable, mtu) = (&cluster.cables[index], cluster.mtu);
+        let mut plugs = cable.ends.each_ref().map(|end| {
+            let (host, device) = match end.owner {
+                Owner::Host(host) => (Some(host), end.port.clone()),
+                Owner::Switch(switch) => (None, port_prefix(switch) + &end.port),
+            };
+            Plug {
+                host,
+                gate: device.clone(),
+                shaped: device.clone(),
+                device,
+            }
+        });
+        let on_bridge = plugs.iter().position(|plug| plug.host.is_none());
+        match on_bridge.filter(|_| cable.delay.is_zero() && !cluster.has_open_vswitch()) {
+            Some(side) => {
+                let port = plugs[side].device.clone();
+                let far = &mut plugs[1 - side];
+                script.veth(&port, far, hosts, mtu);
+                if far.host.is_some() {
+                    far.gate = port;
+                }
+            }
+            None => {
+                let gates = ["a", "b"].map(|side| format!("c{index}{side}"));
+                for (side, plug) in plugs.iter_mut().enumerate() {
+                    script.veth(&gates[side], plug, hosts, mtu);
+                    plug.gate.clone_from(&gates[side]);
+                    if plug.host.is_none() {
+                        plug.shaped.clone_from(&gates[1 - side]);
+                    }
+                }
+                if cable.delay.is_zero() {
+                    script.relay(&gates[0], &gates[1]);
+                } else {
+                    let taps = gates.each_ref().map(|gate| format!("t{gate}"));
+                    let line = DelayLine::new(&self.namespace, &taps, cable.delay)?;
+                    self.delay_lines.push(line);
+                    script.relay(&gates[0], &taps[0]);
+                    script.relay(&gates[1], &taps[1]);
+                }
+            }
+        }
+        self.plugs.push(plugs);
+        Ok(())
+    }
+
+    /// Makes every switch a plain bridge, which passes all tags.
+    fn add_bridges(&self, cluster: &Cluster, script: &mut Script) {
+        for switch in 0..cluster.switches.len() {
+            let bridge = bridge_name(switch);
+            let add = format!("link add name {bridge} up type bridge mcast_snooping 0");
+            let ends = cluster.ends_of(Owner::Switch(switch));
+            let ports = ends.map(|(cable, side)| &self.plugs[cable][side].device);
+            script.ip.push(add);
+            (script.ip).extend(ports.map(|port| format!("link set dev {port} master {bridge}")));
+        }
+    }
+
+    /// Sets the rates of cables in both directions.
     pub fn shape(&self, hosts: &[Host], rates: &[(usize, Option<Rate>)], mtu: u32) -> Result<()> {
         for place in (0..hosts.len()).map(Some).chain([None]) {
             let lines = rates.iter().flat_map(|&(cable, rate)| {
                 let here = self.plugs[cable].iter().filter(|plug| plug.host == place);
-                here.map(move |plug| shaper(plug, rate, mtu))
+                here.map(move |plug| plug.shaper(rate, mtu))
             });
             let namespace = place.map_or(&self.namespace, |host| &hosts[host]);
             namespace.batch("tc", &lines.collect::<Vec<_>>())?;
@@ -158,65 +220,22 @@ impl Wiring {
         Ok(())
     }
 
-    fn use_real_frames(&self, hosts: &[Host]) -> Result<()> {
-        let offloads_off = "tso off tx-udp-segmentation off";
+    fn set_offloads(&self, cluster: &Cluster, hosts: &[Host]) -> Result<()> {
+        const NO_BURSTS: &str = "tso off tx-udp-segmentation off";
         for plug in self.plugs.iter().flatten() {
-            if let Some(host) = plug.host {
-                hosts[host].run(&format!("ethtool -K {} {offloads_off} gro on", plug.device))?;
+            let (Some(host), Plug { device, gate, .. }) = (plug.host, plug) else {
+                continue;
+            };
+            if cluster.has_open_vswitch() {
+                // It forwards a frame's bytes alone, so they must be complete.
+                hosts[host].run(&format!("ethtool -K {device} tx off"))?;
+            }
+            if cluster.real_frames {
+                hosts[host].run(&format!("ethtool -K {device} {NO_BURSTS} gro on"))?;
                 // A veth merges only what comes from a peer that cannot send bursts.
-                let line = format!("ethtool -K {} {offloads_off}", plug.gate);
-                self.namespace.run(&line)?;
+                (self.namespace).run(&format!("ethtool -K {gate} {NO_BURSTS}"))?;
             }
         }
         Ok(())
     }
-}
-
-/// Whether one veth pair makes the cable.
-fn is_direct(cluster: &Cluster, cable: usize) -> bool {
-    let cable = &cluster.cables[cable];
-    let mut owners = cable.ends.iter().map(|end| end.owner);
-    cable.delay.is_zero() && owners.any(|owner| matches!(owner, Owner::Switch(_)))
-}
-
-fn plug(cluster: &Cluster, cable: usize) -> [Plug; 2] {
-    let ends = &cluster.cables[cable].ends;
-    let devices = ends.each_ref().map(|end| match end.owner {
-        Owner::Host(_) => end.port.clone(),
-        Owner::Switch(switch) => format!("{}-{}", bridge_name(switch), end.port),
-    });
-    [0, 1].map(|side| {
-        let (host, gate) = match ends[side].owner {
-            Owner::Switch(_) => (None, devices[side].clone()),
-            Owner::Host(host) if is_direct(cluster, cable) => {
-                (Some(host), devices[1 - side].clone())
-            }
-            Owner::Host(host) => (Some(host), format!("c{cable}{}", ["a", "b"][side])),
-        };
-        let device = devices[side].clone();
-        Plug { host, device, gate }
-    })
-}
-
-/// The `tc` command that gives a device its rate.
-fn shaper(plug: &Plug, rate: Option<Rate>, mtu: u32) -> String {
-    let device = &plug.device;
-    let Some(rate) = rate else {
-        return format!("qdisc del dev {device} root");
-    };
-    let bytes_in = |ms| (rate.bps() as f64 / 8.0 * Duration::from_millis(ms).as_secs_f64()) as u64;
-    let frame = u64::from(mtu) + 18;
-    // The bucket must cover a late timer, and tbf cuts up any burst that is larger than it. On slow
-    // links TCP sends short bursts, and a bucket for the longest would hide the rate for too long.
-    let bucket = bytes_in(1)
-        .max(bytes_in(10).min(LONGEST_BURST))
-        .max(2 * frame);
-    // A host queues as much as Linux does for a NIC, so TCP's own limits act before it drops.
-    let queue = match plug.host {
-        Some(_) => bytes_in(50).max(1000 * frame),
-        None => bytes_in(20).max(32 * frame),
-    };
-    let limit = (bucket + queue).min(u32::MAX.into());
-    let bps = rate.bps();
-    format!("qdisc replace dev {device} root tbf rate {bps}bit burst {bucket} limit {limit}")
 }

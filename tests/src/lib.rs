@@ -1,8 +1,8 @@
 //! What the whole-product tests share.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
-use std::{env, thread};
+use std::path::{Path, PathBuf};
+use std::{env, fs, thread};
 
 use braid_lab::{Lab, is_installed};
 
@@ -54,4 +54,12 @@ macro_rules! require {
             return Ok(());
         }
     };
+}
+
+/// How many processes have `path` on their command line.
+pub fn processes_mentioning(path: &Path) -> io::Result<usize> {
+    let entries = fs::read_dir("/proc")?.flatten();
+    let lines = entries.filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok());
+    let path = path.to_string_lossy();
+    Ok(lines.filter(|line| line.contains(&*path)).count())
 }

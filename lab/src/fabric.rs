@@ -1,0 +1,104 @@
+//! Clusters from a cabling file, on switches that the planner's output alone configures.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use braid_maps::Rate;
+
+use crate::process::feed;
+use crate::wiring::{bridge_name, port_prefix};
+use crate::{Cluster, Lab, Process, is_installed, stdout_of};
+
+/// What plays the switches of a fabric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SwitchKind {
+    /// Open vSwitch's userspace datapath, which needs nothing of the kernel and is slow.
+    OpenVswitch,
+    /// Linux bridges, on a kernel built with VLAN filtering.
+    LinuxBridge,
+}
+
+/// The planner's output for a cluster.
+#[derive(Clone, Debug)]
+pub(crate) struct Fabric {
+    pub kind: SwitchKind,
+    switch_scripts: Vec<String>,
+    /// The plan of each host; none where the switches do the tagging.
+    pub node_plans: Vec<Vec<u8>>,
+}
+
+impl Cluster {
+    /// The speed of a fabric's fastest cables, at which a software switch keeps up with several.
+    pub const FABRIC_SPEED: Rate = Rate::from_mbps(20);
+    /// The probe interval that suits such slow cables.
+    pub const FABRIC_PROBE_INTERVAL: Duration = Duration::from_millis(200);
+
+    pub(crate) fn has_open_vswitch(&self) -> bool {
+        (self.fabric.as_ref()).is_some_and(|fabric| fabric.kind == SwitchKind::OpenVswitch)
+    }
+}
+
+impl Fabric {
+    /// Starts and configures the switches, and returns the processes that they need.
+    pub fn start(&self, lab: &Lab) -> Result<Vec<Process>> {
+        let daemons = match self.kind {
+            SwitchKind::OpenVswitch => start_open_vswitch(lab)?,
+            SwitchKind::LinuxBridge => check_vlan_filtering(lab).map(|()| Vec::new())?,
+        };
+        for (switch, script) in self.switch_scripts.iter().enumerate() {
+            let mut shell = lab.switch_command("sh");
+            shell.env("BRIDGE", bridge_name(switch));
+            shell.env("PORT_PREFIX", port_prefix(switch));
+            shell.env("DATAPATH_TYPE", "netdev");
+            let name = &lab.cluster.switches[switch];
+            feed(&mut shell, script).with_context(|| format!("cannot set up switch {name:?}"))?;
+        }
+        Ok(daemons)
+    }
+}
+
+fn check_vlan_filtering(lab: &Lab) -> Result<()> {
+    let trial = [
+        "link add trial type bridge vlan_filtering 1",
+        "link del trial",
+    ];
+    lab.switches()
+        .batch("ip", &trial.map(String::from))
+        .context(
+            "this kernel's bridges cannot filter VLANs: use Open vSwitch, or a stock Debian kernel",
+        )
+}
+
+impl Lab {
+    /// Where the lab's own Open vSwitch keeps its database, sockets and logs.
+    pub(crate) fn open_vswitch_directory(&self) -> PathBuf {
+        self.directory().join("ovs")
+    }
+}
+
+fn start_open_vswitch(lab: &Lab) -> Result<Vec<Process>> {
+    ensure!(
+        is_installed("ovs-vswitchd"),
+        "a fabric needs Open vSwitch: install the package openvswitch-switch"
+    );
+    let directory = lab.open_vswitch_directory();
+    fs::create_dir(&directory)?;
+    let spawn = |program: &str, flags: &[&str]| {
+        let mut command = lab.switch_command(program);
+        command.arg("--pidfile").args(flags);
+        command.stderr(File::create(directory.join(format!("{program}.log")))?);
+        Process::spawn(command)
+    };
+    stdout_of(lab.switch_command("ovsdb-tool").arg("create"))?;
+    let database = spawn("ovsdb-server", &["--remote=punix:db.sock"])?;
+    lab.wait_until("Open vSwitch's database", || {
+        Ok(stdout_of(lab.switch_command("ovs-vsctl").args(["--no-wait", "init"])).is_ok())
+    })?;
+    // The flag keeps it away from the kernel's datapath, which belongs to the machine.
+    Ok(vec![
+        spawn("ovs-vswitchd", &["--disable-system"])?,
+        database,
+    ])
+}

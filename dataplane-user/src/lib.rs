@@ -10,3 +10,4 @@ pub mod metrics;
 pub mod node;
 mod report;
 pub mod snapshot;
+mod top;

@@ -1,7 +1,12 @@
 //! The command line: one file per command.
 
+mod check;
 mod drain;
+mod events;
+mod health;
 mod reload;
+mod status;
+mod top;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -24,6 +29,19 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show rails, peers and paths, with problems first
+    Status(status::Args),
+    /// Say in one line whether this node is redundant
+    ///
+    /// The exit status is 0 if it is fully redundant, 1 if it is degraded, 2 if it or a peer is cut
+    /// off, and 3 if no daemon answers.
+    Health,
+    /// Watch rails, peers and throughput live
+    Top(top::Args),
+    /// List the changes of state, with their causes
+    Events(events::Args),
+    /// Validate a config, without root and without touching the machine
+    Check(check::Args),
     /// Apply the config again; a bad config changes nothing
     Reload,
     /// Empty a rail or a VLAN for maintenance, on the peers' side too
@@ -35,6 +53,11 @@ enum Command {
 impl Command {
     fn run(self, node: &Node) -> Result<ExitCode> {
         match self {
+            Self::Status(args) => status::run(node, args)?,
+            Self::Health => return Ok(health::run(node)),
+            Self::Top(args) => top::run(node, args)?,
+            Self::Events(args) => events::run(node, args)?,
+            Self::Check(args) => check::run(args)?,
             Self::Reload => reload::run(node)?,
             Self::Drain(args) => drain::drain(node, args)?,
             Self::Undrain(args) => drain::undrain(node, args)?,

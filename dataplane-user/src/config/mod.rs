@@ -4,6 +4,8 @@ mod file;
 mod keys;
 mod schema;
 mod source;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::fmt;
@@ -18,6 +20,7 @@ use serde::Deserialize;
 
 pub use keys::read_keys;
 pub use source::{DEFAULT_FILE, Source};
+pub(crate) use values::duration;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {

@@ -34,3 +34,26 @@ impl fmt::Display for Event {
         f.write_str(&printable(&parts.join(": ")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_names_what_changed_on_one_line() {
+        let mut event = Event {
+            cause: "config applied".into(),
+            ..Event::default()
+        };
+        assert_eq!(event.to_string(), "config applied");
+        (event.state, event.cause) = (Some(State::Down), "no carrier".into());
+        event.rail = Some("eth1".into());
+        assert_eq!(event.to_string(), "rail eth1 is down: no carrier");
+        (event.peer, event.peer_rail) = (Some("n2\n".into()), Some("eth2".into()));
+        event.vlan = braid_maps::VlanId::new(101);
+        assert_eq!(
+            event.to_string(),
+            r"path eth1 -> n2\n eth2 VLAN 101 is down: no carrier"
+        );
+    }
+}

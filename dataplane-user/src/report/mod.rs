@@ -1,4 +1,10 @@
 //! Snapshots and events, put into words.
 
 mod event;
+pub mod status;
+pub mod table;
 pub mod text;
+pub mod verdict;
+
+#[cfg(test)]
+pub mod samples;

@@ -1,0 +1,194 @@
+//! The page that `braid status` prints.
+
+use std::fmt;
+
+use super::table::{self, Table, colour};
+use super::text::{self, count, printable};
+use super::verdict::{Verdict, worst_first};
+use crate::snapshot::{Memory, Path, Peer, Snapshot, State};
+
+/// With more paths than this, the page lists peers instead.
+const PATH_ROWS: usize = 32;
+const PEER_ROWS: usize = 20;
+
+pub struct Page<'a> {
+    pub snapshot: &'a Snapshot,
+    /// The peers to list with all their paths. `None` lists what fits on a screen.
+    pub chosen: Option<&'a [Peer]>,
+}
+
+impl fmt::Display for Page<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let snapshot = self.snapshot;
+        writeln!(f, "{}", title(snapshot))?;
+        let Verdict {
+            level,
+            summary,
+            problems,
+        } = Verdict::of(snapshot);
+        let style = colour(level.tone()).on_default().bold();
+        writeln!(f, "{style}{level}{style:#}: {summary}")?;
+        for problem in problems {
+            writeln!(f, "  - {problem}")?;
+        }
+        write!(f, "\n{}", table::rails(&snapshot.rails))?;
+        self.write_peers(f)?;
+
+        let drops = snapshot.drops.iter().filter(|&(_, &frames)| frames > 0);
+        let drops: Vec<_> = drops
+            .map(|(reason, frames)| format!("{reason} {frames}"))
+            .collect();
+        if !drops.is_empty() {
+            writeln!(f, "\nDropped frames: {}", drops.join(", "))?;
+        }
+        match &snapshot.memory {
+            Some(memory) => write_memory(f, memory),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Page<'_> {
+    fn write_peers(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let peers = worst_first(self.chosen.unwrap_or(&self.snapshot.peers));
+        let sent =
+            |_: &Peer, paths: &[Path]| text::bytes(paths.iter().map(|path| path.tx_bytes).sum());
+        let paths: usize = peers.iter().map(|peer| peer.paths.len().max(1)).sum();
+        if peers.is_empty() {
+            return Ok(());
+        }
+        if self.chosen.is_some() || paths <= PATH_ROWS {
+            return write!(f, "\n{}", table::paths(&peers, &sent));
+        }
+        let (shown, rest) = peers.split_at(PEER_ROWS.min(peers.len()));
+        write!(f, "\n{}", table::peers(shown, &sent))?;
+        if !rest.is_empty() {
+            let more = count(rest.len(), "more peer");
+            match rest.iter().filter(|peer| peer.state != State::Up).count() {
+                0 => writeln!(f, "... and {more}, all up")?,
+                not_up => writeln!(f, "... and {more}, {not_up} of them not up")?,
+            }
+        }
+        writeln!(f, "For paths, add --peer NAME or --all.")
+    }
+}
+
+pub fn title(snapshot: &Snapshot) -> String {
+    let Snapshot {
+        name,
+        interface,
+        mac,
+        mtu,
+        ..
+    } = snapshot;
+    let key = if snapshot.authenticated {
+        "authenticated"
+    } else {
+        "no key"
+    };
+    printable(&format!("{name}: {interface}, {mac}, MTU {mtu}, {key}"))
+}
+
+fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory) -> fmt::Result {
+    let mut table = Table::new(&["MEMORY", "PART", ">FIXED", ">FOR PEERS"]);
+    for (kind, parts) in [("map", &memory.maps), ("daemon", &memory.daemon)] {
+        for part in parts {
+            let [fixed, for_peers] = [part.fixed_bytes, part.peer_bytes].map(text::bytes);
+            table.push(
+                State::Up,
+                &[kind.to_owned(), part.name.clone(), fixed, for_peers],
+            );
+        }
+    }
+    let [total, per_peer, resident] = [
+        memory.total_bytes,
+        memory.per_peer_bytes,
+        memory.resident_bytes,
+    ]
+    .map(text::bytes);
+    writeln!(
+        f,
+        "\n{table}{total} in total, {per_peer} per peer. The daemon's resident set is {resident}."
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::samples::{HOSTILE_NAME, cluster, fail};
+
+    fn coloured(snapshot: &Snapshot) -> String {
+        Page {
+            snapshot,
+            chosen: None,
+        }
+        .to_string()
+    }
+
+    fn plain(snapshot: &Snapshot) -> String {
+        anstream::adapter::strip_str(&coloured(snapshot)).to_string()
+    }
+
+    #[test]
+    fn a_small_cluster_shows_every_path_with_problems_first() {
+        let mut snapshot = cluster(2, 2, 0);
+        fail(&mut snapshot, |peer, path| {
+            peer == "n3" && path.rail == "eth2"
+        });
+        let expected = "\
+n1: braid0, 00:00:00:00:00:00, MTU 1500, no key
+DEGRADED: 2 of 2 peers reachable, 1 with a spare path; 3 of 4 paths up
+  - the path over eth2 to n3 is down: no reply to probes
+
+RAIL  STATE   SPEED   MTU  MODE  SENT  RECEIVED
+eth1  up     1 Gb/s  1500  tc     0 B       0 B
+eth2  up     1 Gb/s  1500  tc     0 B       0 B
+
+PEER  PATH          STATE  SHARE      RTT  LOSS   MTU  SENT  REASON
+n3    eth2 -> eth2  down                                0 B  no reply to probes
+n3    eth1 -> eth1  up       50%  41.5 us  0.0%  1500   0 B
+n2    eth1 -> eth1  up       50%  41.5 us  0.0%  1500   0 B
+n2    eth2 -> eth2  up       50%  41.5 us  0.0%  1500   0 B
+";
+        assert_eq!(plain(&snapshot), expected);
+    }
+
+    #[test]
+    fn a_thousand_peers_fit_on_a_screen_with_the_lost_one_first() {
+        let mut snapshot = cluster(1000, 2, 4);
+        fail(&mut snapshot, |peer, path| {
+            peer == "n900" || (peer == "n77" && path.rail == "eth1")
+        });
+        let page = plain(&snapshot);
+        let peers = page
+            .lines()
+            .skip_while(|line| !line.starts_with("PEER"))
+            .skip(1);
+        let names: Vec<_> = peers
+            .filter_map(|line| line.split(' ').next())
+            .take(3)
+            .collect();
+        assert_eq!(names, ["n900", "n77", "n2"], "{page}");
+        assert!(
+            page.contains("980 more peers, all up") && page.lines().count() < 35,
+            "{page}"
+        );
+    }
+
+    #[test]
+    fn text_from_the_network_cannot_steer_the_terminal() {
+        for peers in [1, 100] {
+            let mut snapshot = cluster(peers, 2, 0);
+            fail(&mut snapshot, |peer, _| peer == "n2");
+            let lines = coloured(&snapshot).lines().count();
+            snapshot.peers[0].name = HOSTILE_NAME.into();
+            snapshot.peers[0].reason = Some(HOSTILE_NAME.into());
+            snapshot.peers[0].paths[0].peer_rail = HOSTILE_NAME.into();
+            let page = coloured(&snapshot);
+            assert!(
+                !page.contains("\x1b[2J") && page.lines().count() == lines,
+                "{page}"
+            );
+        }
+    }
+}

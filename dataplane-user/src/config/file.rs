@@ -69,6 +69,7 @@ impl From<toml::de::Error> for Mistake {
             cause: error
                 .message()
                 .replace("unknown field", "unknown key")
+                .replace("unknown variant", "unknown value")
                 .replace("missing field", "missing key"),
         }
     }

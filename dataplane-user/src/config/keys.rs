@@ -16,6 +16,11 @@ pub fn read_keys(path: &Path) -> Result<Vec<[u8; 16]>> {
 fn parse(text: &str) -> Result<Vec<[u8; 16]>> {
     let mut keys = Vec::new();
     for (line, number) in text.lines().map(str::trim).zip(1..) {
+        // It would silently join two keys, or hide one in a comment.
+        ensure!(
+            !line.contains('\r'),
+            "line {number}: a lone carriage return; save the file with Unix or Windows line ends"
+        );
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
@@ -26,11 +31,6 @@ fn parse(text: &str) -> Result<Vec<[u8; 16]>> {
         ensure!(
             line.chars().count() >= MIN_CHARS,
             "line {number}: a key needs at least {MIN_CHARS} characters; {REMEDY}"
-        );
-        // Left in, a stray carriage return would silently make a different key.
-        ensure!(
-            !line.contains(char::is_control),
-            "line {number}: a control character within the key; save the file with Unix or Windows line ends"
         );
         let derived = blake3::derive_key("braid control frames v1", line.as_bytes());
         keys.push(std::array::from_fn(|index| derived[index]));

@@ -81,7 +81,7 @@ struct RuleTable {
 #[serde(deny_unknown_fields, expecting = "a [[pair]] table")]
 struct PairTable {
     peer: Spanned<String>,
-    vlan: VlanId,
+    vlan: Spanned<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -286,13 +286,14 @@ fn pairs(tables: &[PairTable], rails: &[Rail], has_plan: bool) -> Checked<Vec<Pa
             pairs.iter().all(|pair| pair.peer != peer),
             "this peer is given twice"
         );
-        let carried = has_plan || rails.iter().any(|rail| rail.vlans.contains(&Some(*vlan)));
+        let id = read(vlan, |id| values::number(id, 1..=4094).map(VlanId::new))?;
+        let carried = has_plan || rails.iter().any(|rail| rail.vlans.contains(&id));
         require!(
-            key,
+            vlan,
             carried,
-            "no rail has vlan = {vlan}; add it to a rail's vlans"
+            "no rail has this VLAN; add it to a rail's vlans"
         );
-        pairs.push(Pair { peer, vlan: *vlan });
+        pairs.extend(id.map(|vlan| Pair { peer, vlan }));
     }
     Ok(pairs)
 }

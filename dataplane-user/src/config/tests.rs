@@ -112,7 +112,7 @@ fn a_mistake_is_reported_with_its_line_key_and_value() {
         (
             "fixed",
             "fix",
-            "5: routing = \"fix\": unknown variant `fix`, expected `spread` or `fixed`",
+            "5: routing = \"fix\": unknown value `fix`, expected `spread` or `fixed`",
         ),
         (
             "7, ",
@@ -164,7 +164,7 @@ fn a_mistake_is_reported_with_its_line_key_and_value() {
         (
             "vlan = 102",
             "vlan = 9",
-            "29: pair.peer = \"n02\": no rail has vlan = 9",
+            "30: pair.vlan = 9: no rail has this VLAN",
         ),
         (
             "127.0.0.1:",
@@ -254,7 +254,7 @@ fn a_bad_key_file_is_refused_without_being_quoted() {
         (&"secret-secret-secret\n".repeat(3), "line 3: a third key"),
         (
             "secret-secret-secret\rsecret-secret-secret",
-            "line 1: a control character",
+            "line 1: a lone carriage return",
         ),
     ] {
         let error = with_file(text, read_keys).unwrap_err();

@@ -8,7 +8,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use crate::report::text::printable;
-use crate::report::verdict::{Level, Verdict, working_paths, worst_first};
+use crate::report::verdict::{Level, Verdict, has_spare, working_paths, worst_first};
 use crate::snapshot::{Peer, Snapshot, State};
 
 /// Only this many peers and paths have series of their own: the worst ones.
@@ -46,7 +46,7 @@ fn node(series: &mut Series, snapshot: &Snapshot) {
     let level = Verdict::of(snapshot).level as u8;
     let exposed = peers
         .iter()
-        .filter(|peer| Level::of(peer) != Level::CutOff && working_paths(peer) < 2);
+        .filter(|peer| Level::of(peer) != Level::CutOff && !has_spare(peer));
     let interval = snapshot.probe_interval_us as f64 / 1e6;
     series
         .with(&[])

@@ -52,6 +52,23 @@ pub fn working_paths(peer: &Peer) -> usize {
     peer.paths.iter().filter(|path| works(path.state)).count()
 }
 
+/// Whether the peer would outlive one more failure. Where there are several rails, paths that all
+/// share one are no spare for each other.
+pub fn has_spare(peer: &Peer) -> bool {
+    let ends: [fn(&Path) -> &str; 2] = [|path| &path.rail, |path| &path.peer_rail];
+    let spread = |end: fn(&Path) -> &str| {
+        let working = peer.paths.iter().filter(|path| works(path.state));
+        differ(working.map(end)) || !differ(peer.paths.iter().map(end))
+    };
+    working_paths(peer) > 1 && ends.into_iter().all(spread)
+}
+
+fn differ<'a>(mut names: impl Iterator<Item = &'a str>) -> bool {
+    names
+        .next()
+        .is_some_and(|first| names.any(|name| name != first))
+}
+
 /// The peers with the worst problems first, and otherwise by name.
 pub fn worst_first(peers: &[Peer]) -> Vec<&Peer> {
     let mut peers: Vec<_> = peers.iter().collect();
@@ -122,7 +139,7 @@ fn summary(snapshot: &Snapshot, level: Level, reachable: usize) -> String {
         let rails = count(rails.len(), "rail");
         return format!("fully redundant: {all_peers} over {rails}, all {all_paths} up");
     }
-    let spared = peers.iter().filter(|peer| working_paths(peer) > 1).count();
+    let spared = peers.iter().filter(|peer| has_spare(peer)).count();
     let up = paths.filter(|path| path.state == State::Up).count();
     format!(
         "{reachable} of {all_peers} reachable, {spared} with a spare path; {up} of {all_paths} up"
@@ -283,6 +300,14 @@ mod tests {
         assert_eq!(Verdict::of(&snapshot).level, Level::Degraded);
         snapshot.rails[0].state = State::Down;
         assert_eq!(Verdict::of(&snapshot).level, Level::CutOff);
+    }
+
+    #[test]
+    fn vlans_of_the_last_rail_are_no_spare() {
+        assert!(has_spare(&cluster(1, 1, 2).peers[0]));
+        let mut snapshot = cluster(1, 2, 2);
+        fail(&mut snapshot, |_, path| path.rail == "eth2");
+        assert!(!has_spare(&snapshot.peers[0]));
     }
 
     #[test]

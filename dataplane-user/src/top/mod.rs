@@ -18,7 +18,7 @@ use crate::node::Node;
 use crate::snapshot::Snapshot;
 
 enum Input {
-    Sample(Result<Snapshot>, Instant),
+    Sample(Box<Result<Snapshot>>, Instant),
     Terminal(std::io::Result<Event>),
 }
 
@@ -38,7 +38,7 @@ fn inputs(node: Node, interval: Duration) -> mpsc::Receiver<Input> {
     thread::spawn(move || {
         loop {
             thread::sleep(interval);
-            let sample = Input::Sample(control::status(&node, false), Instant::now());
+            let sample = Input::Sample(Box::new(control::status(&node, false)), Instant::now());
             if samples.send(sample).is_err() {
                 break;
             }
@@ -56,7 +56,7 @@ fn show(
     loop {
         terminal.draw(|frame| view.draw(frame))?;
         match inputs.recv()? {
-            Input::Sample(sample, time) => view.update(sample, time),
+            Input::Sample(sample, time) => view.update(*sample, time),
             Input::Terminal(event) => {
                 let Some(key) = event?.as_key_press_event() else {
                     continue;

@@ -64,10 +64,10 @@ impl View {
         let row = self.selected_row(&peers);
         let sent = |peer: &Peer, paths: &[Path]| text::rate(self.history.sent(peer, paths));
 
-        let header = self.header();
-        let third = frame.area().height / 3;
+        let header = self.header(frame.area().width.into());
+        let quarter = frame.area().height / 4;
         let rails = snapshot.rails.len().max(1) as u16;
-        let graph_height = (third / rails).clamp(1, 4);
+        let graph_height = (quarter / rails).clamp(1, 4);
         let paths = peers.get(row).map_or(0, |peer| peer.paths.len().max(1));
         let [top, graphs, tables] = Layout::vertical([
             Length(header.height() as u16),
@@ -98,25 +98,38 @@ impl View {
         frame.render_widget("Up/Down: choose a peer   q: quit".dim(), help);
     }
 
-    fn header(&self) -> Text<'static> {
+    fn header(&self, width: usize) -> Text<'static> {
+        let wrap = |line: String| {
+            let lines = textwrap::wrap(
+                &line,
+                textwrap::Options::new(width).subsequent_indent("    "),
+            );
+            lines
+                .into_iter()
+                .map(|line| Line::from(line.into_owned()))
+                .collect::<Vec<_>>()
+        };
+        let (tone, headline, problems) = match (&self.error, Verdict::of(&self.history.snapshot)) {
+            (Some(error), _) => (State::Down, format!("OUT OF DATE: {error:#}"), Vec::new()),
+            (
+                None,
+                Verdict {
+                    level,
+                    summary,
+                    problems,
+                },
+            ) => (level.tone(), format!("{level}: {summary}"), problems),
+        };
         let mut header = Text::from(status::title(&self.history.snapshot));
-        if let Some(error) = &self.error {
-            header.push_line(format!("OUT OF DATE: {error:#}").red().bold());
-            return header;
-        }
-        let Verdict {
-            level,
-            summary,
-            problems,
-        } = Verdict::of(&self.history.snapshot);
-        let level = level.to_string().fg(colour(level.tone())).bold();
-        header.push_line(vec![level, format!(": {summary}").into()]);
         header.extend(
-            problems
-                .iter()
-                .take(PROBLEM_LINES)
-                .map(|problem| format!("  - {problem}")),
+            wrap(headline)
+                .into_iter()
+                .map(|line| line.fg(colour(tone)).bold()),
         );
+        let problems = problems
+            .iter()
+            .flat_map(|problem| wrap(format!("  - {problem}")));
+        header.extend(problems.take(PROBLEM_LINES));
         header
     }
 

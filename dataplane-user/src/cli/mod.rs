@@ -4,9 +4,11 @@ mod check;
 mod drain;
 mod events;
 mod health;
+mod plan;
 mod reload;
 mod status;
 mod top;
+mod topology;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -48,6 +50,10 @@ enum Command {
     Drain(drain::Args),
     /// Put a drained rail or VLAN back to work
     Undrain(drain::Args),
+    /// Write the cabling file of a regular topology
+    Topology(topology::Args),
+    /// Plan VLANs and routes for a cabling file
+    Plan(plan::Args),
 }
 
 impl Command {
@@ -61,6 +67,8 @@ impl Command {
             Self::Reload => reload::run(node)?,
             Self::Drain(args) => drain::drain(node, args)?,
             Self::Undrain(args) => drain::undrain(node, args)?,
+            Self::Topology(args) => topology::run(args)?,
+            Self::Plan(args) => plan::run(args)?,
         }
         Ok(ExitCode::SUCCESS)
     }

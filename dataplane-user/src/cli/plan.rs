@@ -1,0 +1,158 @@
+//! `braid plan`: plans the VLANs for a cabling file.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use braid_plan::{
+    Assignment, Cabling, MAX_FILE_BYTES, Mode, Options, Plan, Previous, Selection, VlanRange,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cabling file, in Graphviz DOT; - reads standard input
+    file: PathBuf,
+    /// Print the plan that nodes load, instead of the analysis
+    #[arg(long)]
+    json: bool,
+    /// Write the plan, a plan for each node, a picture and the switches' configs here
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Who tags the frames
+    #[arg(
+        long,
+        value_enum,
+        default_value_t,
+        default_value_if("assignment", clap::builder::ArgPredicate::IsPresent, "switch-tagged")
+    )]
+    mode: Mode,
+    /// How switch-tagged mode uses VLAN ids [default: simple]
+    #[arg(long, value_enum)]
+    assignment: Option<Assignment>,
+    /// Treat the devices whose names match as hosts
+    #[arg(long, value_name = "GLOB")]
+    hosts: Vec<String>,
+    /// Leave out the devices whose names match
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// The VLAN ids to use
+    #[arg(long, value_name = "FIRST-LAST", default_value_t)]
+    vlans: VlanRange,
+    /// Choose routes that cannot deadlock under PAUSE or PFC
+    #[arg(long)]
+    lossless: bool,
+    /// Keep the ids and routes of this plan where possible, and list what must change
+    #[arg(long, value_name = "PLAN")]
+    previous: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if args.assignment.is_some() && args.mode == Mode::HostTagged {
+        let conflict = "--assignment is for --mode switch-tagged\n";
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, conflict).exit();
+    }
+    let read_previous = |path: &Path| {
+        let read = || Previous::from_json(&fs::read_to_string(path)?);
+        read().with_context(|| format!("--previous {}", path.display()))
+    };
+    let options = Options {
+        mode: args.mode,
+        assignment: args.assignment.unwrap_or_default(),
+        vlans: args.vlans,
+        lossless: args.lossless,
+        previous: args.previous.as_deref().map(read_previous).transpose()?,
+    };
+    let selection = Selection {
+        hosts: args.hosts,
+        exclude: args.exclude,
+    };
+    let plan = || {
+        Plan::new(
+            &Cabling::parse(&read_cabling(&args.file)?, &selection)?,
+            &options,
+        )
+    };
+    let plan = plan().with_context(|| args.file.display().to_string())?;
+
+    if let Some(dir) = &args.out {
+        write_out(&plan, dir).with_context(|| format!("--out {}", dir.display()))?;
+    }
+    let mut stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match args.json {
+        true => plan.write_json(&mut stdout)?,
+        false => write!(stdout, "{}", plan.report())?,
+    }
+    Ok(stdout.flush()?)
+}
+
+fn read_cabling(path: &Path) -> Result<String> {
+    let input: Box<dyn Read> = match path == "-" {
+        true => Box::new(io::stdin()),
+        false => Box::new(File::open(path)?),
+    };
+    let mut bytes = Vec::new();
+    input
+        .take(MAX_FILE_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    // Old files have comments in other encodings. The parser refuses a name that this damages.
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Writes everything aside first, so that a failure leaves `dir` as it was.
+fn write_out(plan: &Plan, dir: &Path) -> Result<()> {
+    let dir = std::path::absolute(dir)?;
+    let nearest = dir.ancestors().find(|path| path.exists()).unwrap_or(&dir);
+    ensure!(nearest.is_dir(), "{} is not a directory", nearest.display());
+    let stage = tempfile::Builder::new()
+        .prefix(".braid-plan")
+        .tempdir_in(nearest)?;
+    let new = stage.path().join("new");
+    plan.files(|name, content| {
+        let path = new.join(name);
+        let write = || {
+            fs::create_dir_all(path.parent().unwrap_or(&new))?;
+            let mode = if name.ends_with(".sh") { 0o777 } else { 0o666 };
+            let mut file = BufWriter::new(
+                File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(mode)
+                    .open(&path)?,
+            );
+            content(&mut file)?;
+            file.flush()
+        };
+        write().with_context(|| format!("cannot write {name}"))
+    })?;
+
+    if nearest == dir {
+        return replace_output(&dir, &new, stage.path());
+    }
+    fs::create_dir_all(dir.parent().unwrap_or(nearest))?;
+    Ok(fs::rename(new, dir)?)
+}
+
+/// Swaps an earlier plan's files for the `new` ones, and leaves all else in `dir` alone.
+fn replace_output(dir: &Path, new: &Path, bin: &Path) -> Result<()> {
+    let present: Vec<_> = Plan::OUTPUT
+        .into_iter()
+        .filter(|name| dir.join(name).exists())
+        .collect();
+    ensure!(
+        present.is_empty() || present.contains(&"plan.json"),
+        "it has {} but no plan.json, so that is not a plan's to replace; choose another directory",
+        present.join(" and ")
+    );
+    for name in Plan::OUTPUT {
+        // A file is replaced in one step. A directory must go first, or its stale files would stay.
+        if dir.join(name).is_dir() {
+            fs::rename(dir.join(name), bin.join(name))?;
+        }
+        if new.join(name).exists() {
+            fs::rename(new.join(name), dir.join(name))?;
+        }
+    }
+    Ok(())
+}

@@ -154,6 +154,14 @@ impl Plan {
         self.fabrics.push((fabric, design));
     }
 
+    pub fn cabling(&self) -> &Cabling {
+        &self.cabling
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.settings.mode
+    }
+
     /// The predicted rate at which `pattern` fills the first cable. `None` if no host sends in it.
     pub fn saturation(&self, pattern: Pattern) -> Option<Saturation> {
         self.metrics.throughput.get(&pattern)?.plan

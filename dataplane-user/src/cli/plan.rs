@@ -20,6 +20,13 @@ pub struct Args {
     /// Write the plan, a plan for each node, a picture and the switches' configs here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+/// The options that shape a plan.
+#[derive(clap::Args)]
+pub struct Planning {
     /// Who tags the frames
     #[arg(
         long,
@@ -48,34 +55,36 @@ pub struct Args {
     previous: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    if args.assignment.is_some() && args.mode == Mode::HostTagged {
-        let conflict = "--assignment is for --mode switch-tagged\n";
-        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, conflict).exit();
+impl Planning {
+    pub fn plan(&self, file: &Path) -> Result<Plan> {
+        if self.assignment.is_some() && self.mode == Mode::HostTagged {
+            let conflict = "--assignment is for --mode switch-tagged\n";
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, conflict).exit();
+        }
+        let read_previous = |path: &Path| {
+            let read = || Previous::from_json(&fs::read_to_string(path)?);
+            read().with_context(|| format!("--previous {}", path.display()))
+        };
+        let options = Options {
+            mode: self.mode,
+            assignment: self.assignment.unwrap_or_default(),
+            vlans: self.vlans,
+            lossless: self.lossless,
+            previous: self.previous.as_deref().map(read_previous).transpose()?,
+        };
+        let selection = Selection {
+            hosts: self.hosts.clone(),
+            exclude: self.exclude.clone(),
+        };
+        read_cabling(file)
+            .and_then(|text| Cabling::parse(&text, &selection))
+            .and_then(|cabling| Plan::new(&cabling, &options))
+            .with_context(|| file.display().to_string())
     }
-    let read_previous = |path: &Path| {
-        let read = || Previous::from_json(&fs::read_to_string(path)?);
-        read().with_context(|| format!("--previous {}", path.display()))
-    };
-    let options = Options {
-        mode: args.mode,
-        assignment: args.assignment.unwrap_or_default(),
-        vlans: args.vlans,
-        lossless: args.lossless,
-        previous: args.previous.as_deref().map(read_previous).transpose()?,
-    };
-    let selection = Selection {
-        hosts: args.hosts,
-        exclude: args.exclude,
-    };
-    let plan = || {
-        Plan::new(
-            &Cabling::parse(&read_cabling(&args.file)?, &selection)?,
-            &options,
-        )
-    };
-    let plan = plan().with_context(|| args.file.display().to_string())?;
+}
 
+pub fn run(args: Args) -> Result<()> {
+    let plan = args.planning.plan(&args.file)?;
     if let Some(dir) = &args.out {
         write_out(&plan, dir).with_context(|| format!("--out {}", dir.display()))?;
     }

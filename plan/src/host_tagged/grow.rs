@@ -14,6 +14,21 @@ use crate::previous::Inheritance;
 const ROOT_TRIAL_STEPS: usize = 2_000_000;
 const MAX_ROOT_TRIALS: usize = 16;
 
+/// Which links a growing tree takes whatever the others would gain.
+#[derive(Clone, Copy)]
+enum Habit<'a> {
+    Free,
+    /// Those that lead straight away from the root.
+    Straight,
+    Pinned(&'a [bool]),
+}
+
+impl Habit<'_> {
+    fn pins(self, link: usize) -> bool {
+        matches!(self, Self::Pinned(pinned) if pinned[link])
+    }
+}
+
 impl Forest<'_> {
     /// Adds the previous plan's trees, completed where the cabling has changed, and returns the
     /// indexes of those that had to change.
@@ -30,7 +45,7 @@ impl Forest<'_> {
                 exits.filter(|exit| pinned[exit.channel.link()]).count()
             };
             let root = fabric.switches().max_by_key(pinned_degree).unwrap_or(0);
-            let (_, tree) = self.grow(root, &pinned, rng);
+            let (_, tree) = self.grow(root, Habit::Pinned(&pinned), rng);
             if !self.is_within(&tree, links) {
                 changed.push(self.trees.len());
             }
@@ -84,7 +99,6 @@ impl Forest<'_> {
             let missing = parallel(top).saturating_sub(self.switch_users[top] as usize);
             roots.extend(std::iter::repeat_n(top, missing));
         }
-        let unpinned = vec![false; fabric.links.len()];
         while !roots.is_empty() && self.trees.len() < budget {
             // If the ids run out, the trees so far should be spread over the level below.
             let crowding = |&index: &usize| {
@@ -95,7 +109,7 @@ impl Forest<'_> {
                 (self.switch_users[roots[index]], users)
             };
             let root = roots.remove((0..roots.len()).min_by_key(crowding).unwrap_or(0));
-            let (_, tree) = self.grow(root, &unpinned, rng);
+            let (_, tree) = self.grow(root, Habit::Straight, rng);
             self.push(tree);
         }
     }
@@ -117,11 +131,10 @@ impl Forest<'_> {
         roots.sort_by_cached_key(|&root| Reverse(want(root)));
         // Half of the trials go to the neediest leaves, whether or not there are other switches.
         roots.rotate_left((fabric.size() - fabric.leaves).saturating_sub(trials / 2));
-        let unpinned = vec![false; fabric.links.len()];
         let trees = roots
             .iter()
             .take(trials)
-            .map(|&root| self.grow(root, &unpinned, rng));
+            .map(|&root| self.grow(root, Habit::Free, rng));
         let (_, tree) = trees
             .max_by_key(|&(gain, _)| gain)
             .expect("a fabric has a switch");
@@ -130,11 +143,11 @@ impl Forest<'_> {
 
     /// Takes in the switches one by one, each by the link that gives it the most valuable shortest
     /// ways to those taken in before. Returns the value of all these ways, and the tree.
-    fn grow(&self, root: usize, pinned: &[bool], rng: &mut Rng) -> (u64, Tree) {
+    fn grow(&self, root: usize, habit: Habit, rng: &mut Rng) -> (u64, Tree) {
         let fabric = self.turns.fabric;
         let order = match self.turns.order() {
             Some(order) => order.to_vec(),
-            None => self.breadth_first(root, pinned),
+            None => self.breadth_first(root, habit),
         };
         let mut lengths = Table::new(fabric.size(), fabric.size(), UNREACHABLE);
         lengths[order[0]][order[0]] = 0;
@@ -154,12 +167,13 @@ impl Forest<'_> {
             let rate = |exit: &Exit| {
                 let link = exit.channel.link();
                 let gain = gain(&lengths[exit.to], shortest, &worths);
-                let merit = (
-                    pinned[link],
-                    gain,
-                    Reverse(self.users_of(link)),
-                    rng.u32(..),
-                );
+                let is_favoured = match habit {
+                    Habit::Straight => {
+                        fabric.distance[root][exit.to] < fabric.distance[root][switch]
+                    }
+                    _ => habit.pins(link),
+                };
+                let merit = (is_favoured, gain, Reverse(self.users_of(link)), rng.u32(..));
                 (merit, *exit)
             };
             let best = options.map(rate).max_by_key(|&(merit, _)| merit);
@@ -179,7 +193,7 @@ impl Forest<'_> {
     }
 
     /// Outwards from `root`, except that pinned links are followed at once, to keep them all.
-    fn breadth_first(&self, root: usize, pinned: &[bool]) -> Vec<usize> {
+    fn breadth_first(&self, root: usize, habit: Habit) -> Vec<usize> {
         let fabric = self.turns.fabric;
         let (mut order, mut seen) = (Vec::new(), vec![false; fabric.size()]);
         let mut queue = VecDeque::from([root]);
@@ -187,7 +201,7 @@ impl Forest<'_> {
             if !std::mem::replace(&mut seen[switch], true) {
                 order.push(switch);
                 for exit in &fabric.exits[switch] {
-                    match pinned[exit.channel.link()] {
+                    match habit.pins(exit.channel.link()) {
                         true => queue.push_front(exit.to),
                         false => queue.push_back(exit.to),
                     }

@@ -2,8 +2,9 @@
 //!
 //! Planning starts from as many trees as the fabric is wide, grown one by one so that each serves
 //! the pairs that the others serve least. A local search then mends what is still missing, and
-//! only if it fails is another tree added.
+//! only if it fails is another tree added. Last, the trees are tuned for an even load.
 
+mod balance;
 mod forest;
 mod grow;
 mod routes;
@@ -15,7 +16,7 @@ use fastrand::Rng;
 pub use forest::Forest;
 use forest::Shortfall;
 use routes::Routes;
-use search::Effort;
+use search::{Effort, mend};
 
 use crate::forwarding::{Design, Membership, add_vlan};
 use crate::graph::{Fabric, Part, Tree, Turns, cuts, shape};
@@ -62,16 +63,51 @@ pub fn design(turns: &Turns, ids: &[VlanId], past: &Inheritance) -> Design {
 /// Fills `forest` with trees that give each pair of leaves a shortest way and spares.
 pub fn choose_vlans(forest: &mut Forest, ids: &[VlanId], past: &Inheritance) -> Vec<Vlan> {
     let rng = &mut Rng::with_seed(0);
-    let mut loose = forest.inherit(past, ids, rng);
-    if !past.settled || forest.trees.is_empty() {
-        let inherited = forest.trees.len();
-        forest.plant_top_trees(ids.len(), rng);
-        for _ in forest.trees.len()..width(forest).min(ids.len()) {
-            forest.plant(rng);
-        }
-        loose.extend(inherited..forest.trees.len());
-        complete(forest, loose, ids.len(), rng);
+    let broken = forest.inherit(past, ids, rng);
+    let inherited = forest.trees.len();
+    // The trees that may be reshaped, since the previous plan does not have them as they are.
+    let loose = |count: usize| Vec::from_iter(broken.iter().copied().chain(inherited..count));
+    if past.settled && inherited > 0 {
+        return forest.vlans(past, ids);
     }
+    let budget = ids.len();
+    forest.plant_top_trees(budget, rng);
+    let tops = inherited..forest.trees.len();
+    for _ in tops.end..width(forest).min(budget) {
+        forest.plant(rng);
+    }
+
+    // Bending the top switches' trees costs pairs their second ways. It is worth that only if
+    // it saves all further trees, or if there are no ids for those.
+    let planted = forest.trees.clone();
+    let may_bend = tops.is_empty() || tops.end == planted.len();
+    let first_try = if may_bend {
+        loose(planted.len())
+    } else {
+        Vec::new()
+    };
+    let mut shortfall = mend(forest, &first_try, budget, Effort::Thorough, rng);
+    if shortfall != Shortfall::NONE && (planted.len() < budget || !may_bend) {
+        if !tops.is_empty() {
+            forest.replace_all(planted);
+        }
+        let mut bendable = loose(forest.trees.len());
+        bendable.retain(|index| !tops.contains(index));
+        add_trees(forest, bendable, budget, rng);
+        shortfall = mend(
+            forest,
+            &loose(forest.trees.len()),
+            budget,
+            Effort::Thorough,
+            rng,
+        );
+    }
+    if shortfall.unprotected > 0 && broken.len() < inherited {
+        // Spares matter more than keeping the previous plan.
+        let all = Vec::from_iter(0..forest.trees.len());
+        mend(forest, &all, budget, Effort::Thorough, rng);
+    }
+    balance::balance(forest, &Vec::from_iter(inherited..forest.trees.len()), rng);
     forest.vlans(past, ids)
 }
 
@@ -108,41 +144,18 @@ fn joins_leaves(fabric: &Fabric, link: usize) -> bool {
         .all(|&end| end < fabric.leaves)
 }
 
-/// Reshapes the `loose` trees, and adds more, until nothing is missing or nothing helps.
-fn complete(forest: &mut Forest, mut loose: Vec<usize>, budget: usize, rng: &mut Rng) {
-    let mut best: Option<(Shortfall, Vec<Tree>)> = None;
-    let mut effort = Effort::Thorough;
-    loop {
-        let count = forest.trees.len();
-        // With no ids left, bending trees to reach idle links would cost pairs their second ways.
-        forest.wants_idle_links_used = count < budget;
-        let shortfall = search::mend(forest, &loose, effort, rng);
-        if shortfall == Shortfall::NONE {
-            return;
-        }
-        if best.as_ref().is_none_or(|(least, _)| shortfall < *least) {
-            best = Some((shortfall, forest.trees.clone()));
-        }
-        let (least, trees) = best.as_ref().expect("just set");
-        if count == budget || count >= trees.len() + FRUITLESS_TREES {
-            forest.replace_all(trees.clone());
-            if least.unprotected > 0 && loose.len() < count {
-                // Spares matter more than keeping the previous plan.
-                search::mend(
-                    forest,
-                    &Vec::from_iter(0..trees.len()),
-                    Effort::Thorough,
-                    rng,
-                );
-            }
-            return;
-        }
+/// Adds trees, and reshapes them and the `loose` ones, until nothing is missing or nothing helps.
+fn add_trees(forest: &mut Forest, mut loose: Vec<usize>, budget: usize, rng: &mut Rng) {
+    let mut least = mend(forest, &loose, budget, Effort::Brief, rng);
+    let mut best = forest.trees.clone();
+    while least != Shortfall::NONE && forest.trees.len() < budget.min(best.len() + FRUITLESS_TREES)
+    {
+        loose.push(forest.trees.len());
         forest.plant(rng);
-        loose.push(count);
-        effort = if count + 1 == budget {
-            Effort::Thorough
-        } else {
-            Effort::Brief
-        };
+        let shortfall = mend(forest, &loose, budget, Effort::Brief, rng);
+        if shortfall < least {
+            (least, best) = (shortfall, forest.trees.clone());
+        }
     }
+    forest.replace_all(best);
 }

@@ -1,6 +1,7 @@
 //! Chooses, for each pair of leaves, its best VLANs and its spares.
 
 use braid_maps::VlanId;
+use fastrand::Rng;
 
 use super::Vlan;
 use crate::forwarding::{Forwarding, MAX_BEST_VLANS, Routing};
@@ -51,6 +52,7 @@ impl Routes {
             vlans: &vlans,
             loads: vec![0.0; fabric.links.len()],
             channels: Vec::new(),
+            rng: Rng::with_seed(0),
         };
         let mut hosts = vec![0.0; fabric.leaves];
         for access in &fabric.accesses {
@@ -131,6 +133,7 @@ struct Chooser<'a> {
     loads: Vec<f64>,
     /// Scratch space for ways.
     channels: Vec<Channel>,
+    rng: Rng,
 }
 
 /// One of the shortest ways between two leaves.
@@ -199,7 +202,10 @@ impl Chooser<'_> {
             candidate.kept &= conservative;
             !conservative || candidate.kept || is_new(candidate)
         });
-        candidates.sort_by(|x, y| y.kept.cmp(&x.kept).then(x.price.total_cmp(&y.price)));
+        // Ties that always fell alike would send whole permutations over the same few links.
+        self.rng.shuffle(&mut candidates);
+        let rank = |candidate: &Candidate| (!candidate.kept, candidate.kept && is_new(candidate));
+        candidates.sort_by(|x, y| rank(x).cmp(&rank(y)).then(x.price.total_cmp(&y.price)));
 
         let affordable = candidates[0].price * PRICE_TOLERANCE;
         let mut chosen: Vec<&Candidate> = Vec::new();
@@ -213,12 +219,11 @@ impl Chooser<'_> {
                     |other: &&Candidate| other.way.iter().zip(candidate.way).any(|(x, y)| x == y);
                 let wanted = if overlapping {
                     let fills_idle = candidate.way.iter().any(|c| self.loads[c.link()] < 1e-6);
-                    (fills_idle || !conservative && (!thrifty || candidate.price <= affordable))
-                        && chosen.iter().all(|other| other.way != candidate.way)
+                    fills_idle || !conservative && (!thrifty || candidate.price <= affordable)
                 } else {
                     candidate.kept || !chosen.iter().any(overlaps)
                 };
-                if wanted {
+                if wanted && chosen.iter().all(|other| other.way != candidate.way) {
                     chosen.push(candidate);
                 }
             }

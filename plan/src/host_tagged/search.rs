@@ -11,7 +11,7 @@ use super::forest::{Forest, Need, Shortfall, Want};
 use crate::graph::{Part, Tree, Turns};
 
 /// With more needs than this, reshaping a tree is too slow and does too little.
-const MAX_NEEDS: usize = 30_000;
+pub const MAX_NEEDS: usize = 30_000;
 const MOVES_PER_TURN: usize = 30;
 
 /// How long to search. It is counted in steps, not seconds, so that plans are reproducible.
@@ -25,7 +25,7 @@ impl Effort {
     fn steps(self) -> usize {
         match self {
             Self::Brief => 2_000_000,
-            Self::Thorough => 100_000_000,
+            Self::Thorough => 60_000_000,
         }
     }
 
@@ -33,23 +33,23 @@ impl Effort {
     fn patience(self) -> usize {
         match self {
             Self::Brief => 2,
-            Self::Thorough => 200,
+            Self::Thorough => 40,
         }
     }
 }
 
 /// Improves the `loose` trees, and returns what the forest lacks in the end.
-pub fn mend(forest: &mut Forest, loose: &[usize], effort: Effort, rng: &mut Rng) -> Shortfall {
+pub fn mend(
+    forest: &mut Forest,
+    loose: &[usize],
+    budget: usize,
+    effort: Effort,
+    rng: &mut Rng,
+) -> Shortfall {
+    // With no ids left, bending trees to reach idle links would cost pairs their second ways.
+    forest.wants_idle_links_used = forest.trees.len() < budget;
     let fabric = forest.turns.fabric;
-    let Some(needs) = forest.needs(MAX_NEEDS, rng) else {
-        // Ranks below any counted shortfall, and above that of fewer trees.
-        let unprotected = usize::MAX - forest.trees.len();
-        return Shortfall {
-            unprotected,
-            ..Shortfall::NONE
-        };
-    };
-    let mut least = shortfall(&needs, &forest.trees[0], forest.turns);
+    let mut least = lack(forest, rng);
     let mut best = forest.trees.clone();
     let mut search = Search {
         turns: forest.turns,
@@ -64,22 +64,33 @@ pub fn mend(forest: &mut Forest, loose: &[usize], effort: Effort, rng: &mut Rng)
             break;
         }
         let mut tree = forest.remove(index);
-        let needs = forest.needs(MAX_NEEDS, rng);
-        let count = needs.as_ref().map_or(MAX_NEEDS, Vec::len);
-        search.steps += 4 * fabric.leaves * fabric.size() + count * forest.trees.len();
-        let left = needs.map(|needs| {
-            search.reshape(&mut tree, &needs, rng);
-            shortfall(&needs, &tree, forest.turns)
-        });
+        let Some(needs) = forest.needs(MAX_NEEDS, rng) else {
+            forest.insert(index, tree);
+            break;
+        };
+        search.steps += 4 * fabric.leaves * fabric.size() + needs.len() * forest.trees.len();
+        search.reshape(&mut tree, &needs, rng);
+        let left = shortfall(&needs, &tree, forest.turns);
         forest.insert(index, tree);
         idle_turns += 1;
-        if let Some(left) = left.filter(|&left| left < least) {
+        if left < least {
             (least, idle_turns) = (left, 0);
             best.clone_from(&forest.trees);
         }
     }
     forest.replace_all(best);
-    least
+    lack(forest, rng)
+}
+
+fn lack(forest: &mut Forest, rng: &mut Rng) -> Shortfall {
+    match forest.needs(MAX_NEEDS, rng) {
+        Some(needs) => shortfall(&needs, &forest.trees[0], forest.turns),
+        // Too much to count. This ranks below any count, and above the same with fewer trees.
+        None => Shortfall {
+            unprotected: usize::MAX - forest.trees.len(),
+            ..Shortfall::NONE
+        },
+    }
 }
 
 fn shortfall(needs: &[Need], tree: &Tree, turns: &Turns) -> Shortfall {
@@ -141,7 +152,7 @@ impl Search<'_> {
     }
 }
 
-/// Forces a way that meets `need` into the tree, and opens each loop that this closes at random.
+/// Forces a way that meets `need` into the tree.
 fn graft(turns: &Turns, tree: &Tree, need: &Need, rng: &mut Rng) -> Tree {
     let Need { a, b, want } = *need;
     let way = match want {
@@ -157,10 +168,22 @@ fn graft(turns: &Turns, tree: &Tree, need: &Need, rng: &mut Rng) -> Tree {
             halves.map(|(first, second)| [first, vec![link], second].concat())
         }
     };
-    let mut old: Vec<_> = tree.links().collect();
+    let shunned = match want {
+        Want::Avoid(Part::Link(link)) => Some(link),
+        _ => None,
+    };
+    splice(turns, tree, way.into_iter().flatten(), shunned, rng)
+}
+
+/// Adds `links` to the tree. Each loop that this closes is opened at `shunned`, or else at random.
+pub fn splice(
+    turns: &Turns,
+    tree: &Tree,
+    links: impl IntoIterator<Item = usize>,
+    shunned: Option<usize>,
+    rng: &mut Rng,
+) -> Tree {
+    let mut old: Vec<_> = tree.links().filter(|&link| Some(link) != shunned).collect();
     rng.shuffle(&mut old);
-    if let Want::Avoid(Part::Link(avoided)) = want {
-        old.sort_by_key(|&link| link == avoided);
-    }
-    turns.tree(way.into_iter().flatten().chain(old))
+    turns.tree(links.into_iter().chain(old).chain(shunned))
 }

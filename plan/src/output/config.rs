@@ -100,7 +100,7 @@ impl Config {
         self.script_header(f, "a Linux bridge")?;
         writeln!(
             f,
-            "if [ -n \"$(ip link show type bridge | grep -F \": $BRIDGE: \")\" ]; then"
+            "if [ -n \"$(ip link show dev \"$BRIDGE\" type bridge 2>/dev/null)\" ]; then"
         )?;
         writeln!(f, "  ip link delete dev \"$BRIDGE\"\nfi")?;
         writeln!(

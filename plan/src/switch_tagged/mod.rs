@@ -4,6 +4,7 @@
 //! host is. Every switch on a route gets a static entry instead.
 
 mod reuse;
+mod scheme;
 mod simple;
 
 use std::collections::{HashMap, HashSet};

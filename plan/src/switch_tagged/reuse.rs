@@ -1,170 +1,36 @@
 //! The assignment that reuses ids: frames cross every cable untagged, and join a VLAN of the next
 //! switch by the port they arrive on. A switch then needs no more ids than it has links.
-//!
-//! A broadcast takes every turn that the VLANs allow, so it dies out only if the turns form no
-//! cycle. Each scheme here rules cycles out by construction, and the best of them is chosen.
+//! Routes are found under each [`Scheme`], and the best scheme is kept.
 
 use std::collections::VecDeque;
 
 use braid_maps::VlanId;
-use petgraph::unionfind::UnionFind;
 
+use super::scheme::{Group, Scheme};
 use super::{Tagging, configure};
 use crate::forwarding::{Design, Forwarding};
-use crate::graph::{Channel, Exit, Fabric, Table, Tree, shape};
+use crate::graph::{Access, Channel, Fabric, Table, total};
 
 /// Schemes that deliver a broadcast to a host more often than this are not used.
 const MAX_BROADCAST_COPIES: usize = 16;
 
 pub fn design(fabric: &Fabric, ids: &[VlanId]) -> Design {
-    let centre = fabric.centre(0..fabric.leaves);
-    let heights = shape::heights(fabric);
-    let mut by_height = Vec::from_iter(fabric.switches().rev());
-    by_height.sort_by_key(|&switch| std::cmp::Reverse(heights[switch]));
-    let tree = Tree::shortest(fabric, fabric.centre(fabric.switches()), |_| ());
-    let tree = Vec::from_iter(tree.links());
-    let schemes = [
-        Scheme::up_down(fabric, &by_height),
-        Scheme::layered(fabric, &dimension_layers(fabric, &tree)),
-        Scheme::up_down(fabric, &fabric.outward_from(centre)),
-        Scheme::layered(fabric, &shortcut_layers(fabric, &tree)),
-        Scheme::layered(fabric, std::slice::from_ref(&tree)),
-    ];
-    let routed = schemes
+    let routed = Scheme::all(fabric)
         .into_iter()
         .filter_map(|scheme| Tables::new(fabric, scheme, ids));
-    let best = routed.min_by_key(|tables| (tables.total_hops, tables.peak_load, tables.copies));
+    let from_access = |access: &Access| total(&fabric.distance[access.switch][..fabric.leaves]);
+    let fewest_hops: usize = fabric.accesses.iter().map(from_access).sum();
+    let best = routed.min_by_key(|tables| {
+        let is_longer = tables.total_hops > fewest_hops;
+        (
+            is_longer,
+            tables.total_hops * tables.peak_load,
+            tables.copies,
+        )
+    });
     let best = best.expect("a spanning tree always works");
     let copies = best.copies;
     configure(fabric, best, copies)
-}
-
-/// Takes from `links` as many as close no loop.
-fn take_forest(fabric: &Fabric, links: &mut Vec<usize>) -> Vec<usize> {
-    let mut joined = UnionFind::new(fabric.size());
-    let closes_no_loop = |link: &mut usize| {
-        let [a, b] = fabric.links[*link].ends;
-        joined.union(a, b)
-    };
-    links.extract_if(.., closes_no_loop).collect()
-}
-
-/// Dimension order. A ring takes two layers, the second with the one link that closes it.
-fn dimension_layers(fabric: &Fabric, tree: &[usize]) -> Vec<Vec<usize>> {
-    let dimensions = shape::dimensions(fabric);
-    let mut links = Vec::from_iter(0..fabric.links.len());
-    links.sort_by_cached_key(|link| (dimensions[*link], !tree.contains(link)));
-    let mut layers = Vec::new();
-    for dimension in links.chunk_by(|&a, &b| dimensions[a] == dimensions[b]) {
-        let mut rest = dimension.to_vec();
-        while !rest.is_empty() {
-            layers.push(take_forest(fabric, &mut rest));
-        }
-    }
-    layers
-}
-
-/// Any shortcuts that close no loop, and then the tree.
-fn shortcut_layers(fabric: &Fabric, tree: &[usize]) -> Vec<Vec<usize>> {
-    let mut others = (0..fabric.links.len())
-        .filter(|link| !tree.contains(link))
-        .collect();
-    vec![take_forest(fabric, &mut others), tree.to_vec()]
-}
-
-/// One VLAN of one switch.
-struct Group {
-    switch: usize,
-    /// Its place among the switch's groups, which gives its id.
-    slot: usize,
-    exits: Vec<Exit>,
-}
-
-struct Scheme {
-    groups: Vec<Group>,
-    /// The group that frames join at the far end of each channel, if the channel is used.
-    after_channel: Vec<Option<usize>>,
-    after_access: Vec<usize>,
-}
-
-impl Scheme {
-    fn empty(fabric: &Fabric) -> Self {
-        Self {
-            groups: Vec::new(),
-            after_channel: vec![None; 2 * fabric.links.len()],
-            after_access: vec![0; fabric.accesses.len()],
-        }
-    }
-
-    /// A frame may stay in its layer or move to a later one. No layer has a loop.
-    fn layered(fabric: &Fabric, layers: &[Vec<usize>]) -> Self {
-        let mut layer_of = vec![None; fabric.links.len()];
-        for (layer, links) in layers.iter().enumerate() {
-            links.iter().for_each(|&link| layer_of[link] = Some(layer));
-        }
-        let layer = |exit: &Exit| layer_of[exit.channel.link()];
-        let mut scheme = Self::empty(fabric);
-        for switch in fabric.switches() {
-            let mut exits = fabric.exits[switch].clone();
-            exits.retain(|exit| layer(exit).is_some());
-            exits.sort_by_key(layer);
-            scheme.after_access[fabric.accesses_of(switch)].fill(scheme.groups.len());
-            for slot in 0.. {
-                let own = exits
-                    .iter()
-                    .take_while(|exit| layer(exit) == layer(&exits[0]))
-                    .count();
-                for exit in &exits[..own] {
-                    scheme.after_channel[exit.channel.reverse().0] = Some(scheme.groups.len());
-                }
-                let later = exits[own..].to_vec();
-                let exits = std::mem::replace(&mut exits, later);
-                let is_last = exits.len() == own;
-                scheme.groups.push(Group {
-                    switch,
-                    slot,
-                    exits,
-                });
-                if is_last {
-                    break;
-                }
-            }
-        }
-        scheme
-    }
-
-    /// Up*/down* with one group for each link up. Hosts and links down take turns to join them.
-    fn up_down(fabric: &Fabric, top_down: &[usize]) -> Self {
-        let rank = shape::ranks(top_down);
-        let mut scheme = Self::empty(fabric);
-        for switch in fabric.switches() {
-            let (ups, downs): (Vec<Exit>, Vec<Exit>) = fabric.exits[switch]
-                .iter()
-                .partition(|exit| rank[exit.to] < rank[switch]);
-            let groups = scheme.groups.len()..scheme.groups.len() + ups.len().max(1);
-            scheme.groups.extend((0..groups.len()).map(|slot| {
-                let exits = downs.iter().chain(ups.get(slot)).copied().collect();
-                Group {
-                    switch,
-                    slot,
-                    exits,
-                }
-            }));
-            for exits in [&ups, &downs] {
-                for (exit, group) in exits.iter().zip(groups.clone().cycle()) {
-                    scheme.after_channel[exit.channel.reverse().0] = Some(group);
-                }
-            }
-            for access in fabric.accesses_of(switch) {
-                scheme.after_access[access] = groups.start + access % groups.len();
-            }
-        }
-        scheme
-    }
-
-    fn after(&self, channel: Channel) -> usize {
-        self.after_channel[channel.0].expect("a group's exits lead to groups")
-    }
 }
 
 struct Tables {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::{Tagging, configure};
 use crate::forwarding::{Design, Forwarding};
-use crate::graph::{Channel, Fabric, Table, Tree, Turns, shape, total};
+use crate::graph::{Access, Channel, Fabric, Table, Tree, Turns, shape, total};
 use crate::host_tagged::{self, Forest, MAX_VLANS, Vlan};
 use crate::previous::Inheritance;
 
@@ -79,10 +79,12 @@ fn choose(fabric: &Fabric, vlans: &[Vlan], past: &Inheritance) -> Vec<usize> {
     };
     let reaches = Table::from_rows((0..fabric.leaves).map(row));
     let mut users = vec![0; vlans.len()];
-    let choose = |(index, access): (usize, &crate::graph::Access)| {
+    let choose = |(index, access): (usize, &Access)| {
         let merit = |&vlan: &usize| {
             let changes = past.pvid(index) != Some(vlans[vlan].id);
-            (reaches[access.switch][vlan], changes, users[vlan])
+            // Leaves start at different trees, or all first hosts would crowd into one.
+            let turn = (vlan + access.switch) % vlans.len();
+            (reaches[access.switch][vlan], changes, users[vlan], turn)
         };
         let choice = (0..vlans.len())
             .min_by_key(merit)

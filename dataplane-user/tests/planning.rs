@@ -173,7 +173,7 @@ fn mistakes_are_named_and_usage_errors_exit_2() {
         ("topology mesh 4x0", 2, "4x4"),
         ("topology tree --rails 9", 2, "--rails"),
         ("topology tree --speed 1000", 2, "\"1000\" is not a speed"),
-        ("topology hypercube 40", 1, "limit of 8192"),
+        ("topology hypercube 40", 1, "limit of 4096"),
         ("plan fabric.dot --vlans 9-3", 2, "write 3-9"),
         ("plan fabric.dot --vlans 1-4095", 2, "1 to 4094"),
         (

@@ -13,7 +13,7 @@ use wildmatch::WildMatch;
 /// The largest cabling file.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
 pub(crate) const MAX_CABLES: usize = 200_000;
-pub(crate) const MAX_SWITCHES: usize = 8192;
+pub(crate) const MAX_SWITCHES: usize = 4096;
 /// As many as a node can have rails.
 pub(crate) const MAX_HOST_PORTS: usize = 8;
 const MAX_SWITCH_PORTS: usize = 1024;

@@ -25,6 +25,8 @@ pub const ASSUMED_SPEED: Rate = Rate::from_mbps(1000);
 /// A number of cables between switches.
 pub type Hops = u16;
 pub const UNREACHABLE: Hops = Hops::MAX;
+/// The time to plan grows with the length of the routes.
+const MAX_DIAMETER: Hops = 256;
 
 /// One direction of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -121,6 +123,7 @@ impl Fabric {
         }
         for fabric in &mut fabrics {
             fabric.add_cables(cabling);
+            fabric.check_diameter(cabling)?;
         }
         check_hosts_meet(cabling, &fabrics)?;
         Ok(fabrics)
@@ -155,6 +158,16 @@ impl Fabric {
             self.exits[from].push(Exit { channel, to });
         }
         self.distance = Table::from_rows(self.switches().map(|from| self.distances_from(&[from])));
+    }
+
+    fn check_diameter(&self, cabling: &Cabling) -> Result<()> {
+        let too_far = |&hops: &Hops| hops > MAX_DIAMETER;
+        if let Some(cell) = self.distance.cells().iter().position(too_far) {
+            let [a, b] = [cell / self.size(), cell % self.size()]
+                .map(|s| &cabling.switches()[self.switches[s]]);
+            bail!("switches {a:?} and {b:?} are more hops apart than the limit of {MAX_DIAMETER}");
+        }
+        Ok(())
     }
 
     pub fn size(&self) -> usize {

@@ -175,7 +175,7 @@ impl Config {
             f,
             "\n# Table 0 puts a frame's VLAN into reg0, and table 1 forwards by it."
         )?;
-        writeln!(f, "ovs-ofctl replace-flows \"$BRIDGE\" - <<'FLOWS'")?;
+        writeln!(f, "ovs-ofctl add-flows \"$BRIDGE\" - <<'FLOWS'")?;
         for (number, port) in &ports {
             let tags = port
                 .tagged

@@ -164,7 +164,7 @@ impl Plan {
         let mut notes = Vec::new();
         if m.longer_routes > 0 {
             notes.push(format!(
-                "{} routes are longer than the shortest, {cause}. The mean is {:.3} times the shortest.",
+                "{} routes are longer than the shortest, {cause}. The mean is {:.4} times the shortest.",
                 m.longer_routes, m.stretch
             ));
         }
@@ -173,6 +173,10 @@ impl Plan {
             notes.push(format!(
                 "Some routes have no spare around these, {cause}: {names}."
             ));
+        }
+        if m.vlans >= budget && !m.idle_cables.is_empty() {
+            notes
+                .push("All ids are taken. A wider --vlans may put idle cables to work.".to_owned());
         }
         if settings.assignment.is_some() {
             notes.push(

@@ -110,6 +110,11 @@ fn bad_files_are_refused_with_the_place_and_the_cause() {
         let dot = format!("graph {{\nh [function=host]\n{third_line}\n}}");
         assert_refused(try_plan(&dot, &Options::default()), words);
     }
+    let chain = generate(mesh(&[258]));
+    assert_refused(
+        try_plan(&chain, &Options::default()),
+        &["\"s0\" and \"s257\"", "limit of 256"],
+    );
     assert_refused(parse(""), &["line 1", "graph NAME {"]);
 }
 
@@ -118,7 +123,7 @@ fn topologies_past_the_limits_are_refused_at_once() {
     for kind in [
         Kind::Hypercube(usize::MAX),
         mesh(&[usize::MAX, 2]),
-        fat_tree(4000, 4000, None),
+        fat_tree(2000, 2000, None),
         Kind::Tree {
             fanout: 9,
             levels: 40,

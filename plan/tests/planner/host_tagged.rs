@@ -169,7 +169,7 @@ fn a_small_budget_makes_routes_longer_and_the_plan_says_by_how_much() {
     );
     let note = text(&plan["notes"][0]);
     assert!(
-        note.contains("--vlans 7-8") && note.contains(&format!("{stretch:.3}")),
+        note.contains("--vlans 7-8") && note.contains(&format!("{stretch:.4}")),
         "{note}"
     );
 }

@@ -1,0 +1,58 @@
+//! The round trip of small messages.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use braid_lab::{Cluster, pause};
+
+use crate::contender::{CONGESTION_CONTROLS, Contender};
+use crate::figure::{Figure, Target};
+use crate::runner::{Bench, Benchmark, Case};
+use crate::samples::Samples;
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "latency",
+    about: "a request and a reply of 16 bytes, beside plain TCP and MPTCP",
+    slow: false,
+    run,
+};
+
+/// Where the scheduler puts the two ends matters more than the network does, so a measurement is
+/// cut into this many connections, and the contenders take turns.
+const TURNS: u32 = 10;
+
+fn run(bench: &mut Bench) -> Result<()> {
+    for congestion in CONGESTION_CONTROLS {
+        bench.case(congestion, |case| compare(case, congestion));
+    }
+    Ok(())
+}
+
+fn compare(case: &mut Case, congestion: &'static str) -> Result<()> {
+    let cluster = Cluster::new(2, 2);
+    let contenders = [
+        Contender::braid(case, &cluster)?,
+        Contender::plain(case, &cluster)?,
+        Contender::mptcp(case, &cluster)?,
+    ]
+    .map(|contender| contender.using(congestion));
+    let mut medians = [(); 3].map(|()| Samples(Vec::new()));
+    for _ in 0..TURNS {
+        let measure = |contender: &&Contender| round_trip(contender, case.time() / TURNS);
+        let turn = case.side_by_side(contenders.each_ref(), measure)?;
+        for (all, new) in medians.iter_mut().zip(turn) {
+            all.0.extend(new.0);
+        }
+    }
+    let [braid, plain, mptcp] = medians.map(|samples| samples.median());
+    let braid = Figure::new("round trip", braid, "µs");
+    case.report((braid.clone().beside("plain", plain)).target(Target::AtMost(1.1)));
+    case.report(braid.beside("MPTCP", mptcp).target(Target::Below(1.0)));
+    Ok(())
+}
+
+fn round_trip(contender: &Contender, time: Duration) -> Result<f64> {
+    let exchange = contender.exchange(16, Duration::ZERO)?;
+    pause(time)?;
+    Ok(exchange.finish()?.median().as_secs_f64() * 1e6)
+}

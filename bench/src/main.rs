@@ -1,0 +1,41 @@
+//! Braid's benchmarks. Each reports figures beside their baselines and targets.
+
+mod bulk;
+mod contender;
+mod fast;
+mod figure;
+mod latency;
+mod loss;
+mod machine;
+mod mixed;
+mod runner;
+mod samples;
+mod stall;
+mod stripe;
+mod unequal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::runner::{Benchmark, Options};
+
+const BENCHMARKS: &[Benchmark] = &[
+    stripe::BENCHMARK,
+    stall::BENCHMARK,
+    fast::BENCHMARK,
+    latency::BENCHMARK,
+    unequal::BENCHMARK,
+    loss::BENCHMARK,
+    mixed::BENCHMARK,
+];
+
+fn main() -> ExitCode {
+    match runner::run(BENCHMARKS, &Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("bench: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! How long programs wait when a rail is cut.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use braid_lab::{Cluster, Failover, Fault, Meter, Stream, pause};
+
+use crate::bulk::mbps;
+use crate::contender::Contender;
+use crate::figure::{Figure, Target};
+use crate::runner::{Bench, Benchmark, Case};
+use crate::samples::Samples;
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "stall",
+    about: "the longest pause after a silent cut, beside MPTCP",
+    slow: false,
+    run,
+};
+
+/// Traffic runs this long before a cut, and as long again once it has resumed.
+const STEADY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+enum Traffic {
+    Stream,
+    Exchange,
+}
+
+fn run(bench: &mut Bench) -> Result<()> {
+    for (name, traffic) in [("stream", Traffic::Stream), ("exchange", Traffic::Exchange)] {
+        for rail in [1, 2] {
+            let name = format!("{name}/rail-{rail}");
+            bench.case(&name, |case| cuts(case, traffic, rail));
+        }
+    }
+    bench.case("no-daemons", without_daemons);
+    match bench.case("all-rails", all_rails) {
+        Some(failover) => bench.chart("all-rails", || failover.chart().to_svg()),
+        None => Ok(()),
+    }
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+fn cuts(case: &mut Case, traffic: Traffic, rail: usize) -> Result<()> {
+    let cluster = Cluster::new(2, 2);
+    let (mut braid, mut mptcp) = (Samples(Vec::new()), Samples(Vec::new()));
+    for _ in 0..case.size(10, 2) {
+        // New nodes each time, since a path that keeps failing is held down and not cut again.
+        (braid.0).push(cut(&Contender::braid(case, &cluster)?, traffic, rail)?);
+        (mptcp.0).push(cut(&Contender::mptcp(case, &cluster)?, traffic, rail)?);
+    }
+    let median = Figure::new("stall, median", braid.median(), "ms");
+    case.report(median.clone().target(Target::AtMost(30.0)));
+    case.report(median.beside("MPTCP", mptcp.median()));
+    let worst = Figure::new("stall, worst", braid.percentile(100), "ms");
+    case.report(worst.beside("MPTCP", mptcp.percentile(100)));
+    Ok(())
+}
+
+/// The stall in milliseconds that one cut causes to a new connection.
+fn cut(contender: &Contender, traffic: Traffic, rail: usize) -> Result<f64> {
+    let watch = |meter: &Meter| {
+        pause(STEADY)?;
+        meter.mark();
+        contender.lab.rail("n1", rail).fault(Fault::Cut)?;
+        // What was on its way must not pass for the traffic's return.
+        pause(STEADY)?;
+        meter.wait_for_more(1)?;
+        pause(STEADY)?;
+        meter.check().map(|()| milliseconds(meter.longest_gap()))
+    };
+    match traffic {
+        Traffic::Stream => watch(&contender.streams()?[0]),
+        Traffic::Exchange => watch(&*contender.exchange(16, Duration::from_millis(1))?),
+    }
+}
+
+fn without_daemons(case: &mut Case) -> Result<()> {
+    let braid = Contender::braid(case, &Cluster::new(2, 2))?;
+    braid.lab.nodes().try_for_each(|node| node.kill())?;
+    let (mut stalls, mut returns) = (Samples(Vec::new()), Samples(Vec::new()));
+    for round in 0..case.size(10, 2) {
+        stalls.0.push(cut(&braid, Traffic::Stream, 1 + round % 2)?);
+        braid.lab.restore()?;
+        let [a, b] = braid.hosts();
+        let stream = Stream::start(a, b)?;
+        pause(STEADY * 2)?;
+        stream.mark();
+        pause(STEADY * 2)?;
+        returns.0.push(mbps(stream.rate()));
+    }
+    case.report(Figure::new("stall, median", stalls.median(), "ms"));
+    let worst = Figure::new("stall, worst", stalls.percentile(100), "ms");
+    case.report(worst.target(Target::AtMost(100.0)));
+    let rate = Figure::new("rate once restored, worst", returns.percentile(0), "Mb/s");
+    let rate = rate.beside("one rail's speed", mbps(Cluster::SPEED));
+    case.report(rate.target(Target::Above(1.0)));
+    Ok(())
+}
+
+/// RI2N's experiment. It fails if the connection breaks or a byte is wrong.
+fn all_rails(case: &mut Case) -> Result<Failover> {
+    let lab = Cluster::new(2, 2).mtu(6000).start(case.braid())?;
+    let failover = Failover::run(&lab, case.time() * 3, |_, _| Ok(()))?;
+    for phase in &failover.phases {
+        case.report(Figure::new(phase.name, mbps(phase.rate) / 8.0, "MB/s"));
+    }
+    Ok(failover)
+}

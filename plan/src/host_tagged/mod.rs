@@ -64,13 +64,19 @@ pub fn design(turns: &Turns, ids: &[VlanId], past: &Inheritance) -> Design {
 pub fn choose_vlans(forest: &mut Forest, ids: &[VlanId], past: &Inheritance) -> Vec<Vlan> {
     let rng = &mut Rng::with_seed(0);
     let broken = forest.inherit(past, ids, rng);
-    let inherited = forest.trees.len();
-    // The trees that may be reshaped, since the previous plan does not have them as they are.
-    let loose = |count: usize| Vec::from_iter(broken.iter().copied().chain(inherited..count));
-    if past.settled && inherited > 0 {
-        return forest.vlans(past, ids);
+    if !past.settled || forest.trees.is_empty() {
+        complete(forest, &broken, ids.len(), rng);
     }
-    let budget = ids.len();
+    forest.vlans(past, ids)
+}
+
+/// Adds to the inherited trees, of which only the `broken` ones may be reshaped at will.
+fn complete(forest: &mut Forest, broken: &[usize], budget: usize, rng: &mut Rng) {
+    let inherited = forest.trees.len();
+    let loose = |forest: &Forest| -> Vec<usize> {
+        let new = inherited..forest.trees.len();
+        broken.iter().copied().chain(new).collect()
+    };
     forest.plant_top_trees(budget, rng);
     let tops = inherited..forest.trees.len();
     for _ in tops.end..width(forest).min(budget) {
@@ -78,37 +84,25 @@ pub fn choose_vlans(forest: &mut Forest, ids: &[VlanId], past: &Inheritance) -> 
     }
 
     // Bending the top switches' trees costs pairs their second ways. It is worth that only if
-    // it saves all further trees, or if there are no ids for those.
+    // it saves all further trees, or if those do not suffice.
     let planted = forest.trees.clone();
-    let may_bend = tops.is_empty() || tops.end == planted.len();
-    let first_try = if may_bend {
-        loose(planted.len())
-    } else {
-        Vec::new()
-    };
-    let mut shortfall = mend(forest, &first_try, budget, Effort::Thorough, rng);
-    if shortfall != Shortfall::NONE && (planted.len() < budget || !may_bend) {
+    let may_suffice = (tops.is_empty() || tops.end == planted.len()) && planted.len() < budget;
+    if !may_suffice || mend(forest, &loose(forest), budget, Effort::Thorough, rng) > Shortfall::NONE
+    {
         if !tops.is_empty() {
             forest.replace_all(planted);
         }
-        let mut bendable = loose(forest.trees.len());
+        let mut bendable = loose(forest);
         bendable.retain(|index| !tops.contains(index));
         add_trees(forest, bendable, budget, rng);
-        shortfall = mend(
-            forest,
-            &loose(forest.trees.len()),
-            budget,
-            Effort::Thorough,
-            rng,
-        );
-    }
-    if shortfall.unprotected > 0 && broken.len() < inherited {
-        // Spares matter more than keeping the previous plan.
-        let all = Vec::from_iter(0..forest.trees.len());
-        mend(forest, &all, budget, Effort::Thorough, rng);
+        let shortfall = mend(forest, &loose(forest), budget, Effort::Thorough, rng);
+        if shortfall.unprotected > 0 && broken.len() < inherited {
+            // Spares matter more than keeping the previous plan.
+            let all = Vec::from_iter(0..forest.trees.len());
+            mend(forest, &all, budget, Effort::Thorough, rng);
+        }
     }
     balance::balance(forest, &Vec::from_iter(inherited..forest.trees.len()), rng);
-    forest.vlans(past, ids)
 }
 
 /// The fewest trees worth trying.

@@ -25,10 +25,10 @@ pub fn design(turns: &Turns, ids: &[VlanId], past: &Inheritance) -> Design {
     } else {
         let rng = &mut Rng::with_seed(0);
         forest.inherit(past, ids, rng);
-        if !past.settled {
+        if !past.settled || forest.trees().is_empty() {
             forest.plant_top_trees(ids.len(), rng);
+            plant_source_trees(&mut forest, ids.len());
         }
-        plant_source_trees(&mut forest, ids.len());
         forest.vlans(past, ids)
     };
     let choices = choose(fabric, &vlans, past);

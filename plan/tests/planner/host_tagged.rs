@@ -148,6 +148,16 @@ fn an_operators_file_uses_every_cable_but_loopbacks_and_management() {
 }
 
 #[test]
+fn parallel_uplinks_share_the_load_evenly() {
+    let uplinks = "{ l1 l2 l3 } -- { s1 s2 }\n".repeat(2);
+    let plan = plan(&format!(
+        "graph {{ a, b, c [function=host] a -- l1 b -- l2 c -- l3 {uplinks} }}"
+    ));
+    let loads = Vec::from_iter(check_complete(&plan).loads.into_values());
+    assert_eq!((loads, vlans(&plan)), (vec![1.0; 12], 4));
+}
+
+#[test]
 fn rails_are_planned_apart_and_share_their_ids() {
     let topology = Topology {
         rails: 2,

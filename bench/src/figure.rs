@@ -1,6 +1,7 @@
 //! One result: a value, what it is compared with, and what it should be.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -76,8 +77,8 @@ impl Figure {
         self.judge()
     }
 
-    pub fn target(mut self, target: Target) -> Self {
-        self.target = Some(target);
+    pub fn target(mut self, target: impl Into<Option<Target>>) -> Self {
+        self.target = target.into();
         self.judge()
     }
 
@@ -91,6 +92,10 @@ impl Figure {
     pub fn is_met(&self) -> Option<bool> {
         self.met
     }
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
 }
 
 /// Four digits or so, and no point in a whole number.

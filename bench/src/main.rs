@@ -1,13 +1,17 @@
 //! Braid's benchmarks. Each reports figures beside their baselines and targets.
 
+mod bonding;
 mod bulk;
 mod contender;
 mod fast;
+mod faults;
 mod figure;
 mod latency;
 mod loss;
 mod machine;
 mod mixed;
+mod mpi;
+mod planner;
 mod runner;
 mod samples;
 mod stall;
@@ -28,6 +32,12 @@ const BENCHMARKS: &[Benchmark] = &[
     unequal::BENCHMARK,
     loss::BENCHMARK,
     mixed::BENCHMARK,
+    bonding::BENCHMARK,
+    faults::BENCHMARK,
+    faults::SOAK,
+    planner::BENCHMARK,
+    mpi::NETPIPE,
+    mpi::HPCC,
 ];
 
 fn main() -> ExitCode {

@@ -7,7 +7,7 @@ use braid_lab::{Cluster, Failover, Fault, Meter, Stream, pause};
 
 use crate::bulk::mbps;
 use crate::contender::Contender;
-use crate::figure::{Figure, Target};
+use crate::figure::{Figure, Target, milliseconds};
 use crate::runner::{Bench, Benchmark, Case};
 use crate::samples::Samples;
 
@@ -39,10 +39,6 @@ fn run(bench: &mut Bench) -> Result<()> {
         Some(failover) => bench.chart("all-rails", || failover.chart().to_svg()),
         None => Ok(()),
     }
-}
-
-pub fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
 }
 
 fn cuts(case: &mut Case, traffic: Traffic, rail: usize) -> Result<()> {

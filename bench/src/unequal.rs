@@ -98,10 +98,7 @@ fn steady(case: &mut Case, rails: &Rails, congestion: &'static str) -> Result<()
     }
     let [braid, unhinted, plain] = Bulk::compare(case, [&braid, &unhinted, &plain])?;
     let of_sum = braid.rate().beside("the sum", plain.mbps);
-    case.report(match rails.part_of_sum {
-        Some(part) => of_sum.target(Target::AtLeast(part)),
-        None => of_sum,
-    });
+    case.report(of_sum.target(rails.part_of_sum.map(Target::AtLeast)));
     case.report(beside_best_rail(braid.rate(), plain.fastest));
     braid.report_hints(case, &unhinted);
     case.report(braid.cpu().beside("plain", plain.cpu));

@@ -57,6 +57,7 @@ const BENCH: &[Tool] = &[
     ("hpcc", "hpcc"),
     ("netpipe-openmpi", "NPopenmpi"),
     ("openmpi-bin", "mpirun.openmpi"),
+    ("time", "time"),
 ];
 
 const VM: &[Tool] = &[("kmod", "depmod")];

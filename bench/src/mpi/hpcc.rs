@@ -1,0 +1,121 @@
+//! HPC Challenge on four ranks. It checks its own results, and a run that fails them is an error.
+
+use std::fs;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use braid_lab::{Cluster, Fault, Rate, pause, stdout_of};
+
+use super::Mpi;
+use crate::figure::{Figure, Target};
+use crate::runner::{Bench, Benchmark, Case};
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "hpcc",
+    about: "HPC Challenge over Open MPI on four nodes",
+    slow: false,
+    run,
+};
+
+const RAIL: Rate = Rate::from_mbps(500);
+
+/// HPL's settings, one a line: one matrix of order 1000, in blocks of 80, on 2 x 2 ranks.
+const INPUT: &str =
+    "- - HPL.out 8 1 1000 1 80 0 1 2 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0";
+
+/// The parts that move much data: name, key in the summary, unit and factor.
+const PARTS: [(&str, &str, &str, f64); 5] = [
+    ("ping-pong", "AvgPingPongBandwidth_GBytes", "MB/s", 1e3),
+    (
+        "natural ring",
+        "NaturallyOrderedRingBandwidth_GBytes",
+        "MB/s",
+        1e3,
+    ),
+    (
+        "random ring",
+        "RandomlyOrderedRingBandwidth_GBytes",
+        "MB/s",
+        1e3,
+    ),
+    ("PTRANS", "PTRANS_GBs", "MB/s", 1e3),
+    ("FFT", "MPIFFT_Gflops", "Mflop/s", 1e3),
+];
+
+fn run(bench: &mut Bench) -> Result<()> {
+    let two_rails = Cluster::new(4, 2).rate(RAIL);
+    bench.case("two-rails", |case| {
+        let contenders = [Mpi::braid(case, &two_rails)?, Mpi::plain(case, &two_rails)?];
+        compare(
+            case,
+            contenders,
+            "one plain link",
+            Some(Target::AtLeast(1.6)),
+        )
+    });
+    bench.case("cut", |case| cut(case, &Mpi::braid(case, &two_rails)?));
+    bench.case("mixed-rails", |case| {
+        let cluster = Cluster::one_switch(3, 2).node("n4", ["sw1"]).rate(RAIL);
+        let cluster = cluster.port_rate("n3", 2, Rate::from_bps(RAIL.bps() / 10));
+        let contenders = [Mpi::braid(case, &cluster)?, Mpi::plain(case, &cluster)?];
+        compare(case, contenders, "one plain link", None)
+    });
+    Ok(())
+}
+
+fn compare(case: &mut Case, both: [Mpi; 2], baseline: &str, target: Option<Target>) -> Result<()> {
+    let [ours, theirs] = [hpcc(&both[0])?, hpcc(&both[1])?];
+    for (name, key, unit, factor) in PARTS {
+        let figure = Figure::new(name, factor * value(&ours, key)?, unit);
+        case.report((figure.beside(baseline, factor * value(&theirs, key)?)).target(target));
+    }
+    Ok(())
+}
+
+/// Cuts a rail for good once the ranks are at work.
+fn cut(case: &mut Case, mpi: &Mpi) -> Result<()> {
+    const AT_WORK: u64 = 10_000_000;
+    let (lab, start) = (&mpi.lab, Instant::now());
+    let sent = || Ok::<_, anyhow::Error>(lab.host("n1").sent_bytes()?.iter().sum::<u64>());
+    thread::scope(|scope| {
+        let job = scope.spawn(|| hpcc(mpi));
+        while sent()? < AT_WORK && !job.is_finished() {
+            pause(Duration::from_millis(50))?;
+        }
+        lab.rail("n1", 1).fault(Fault::Cut)?;
+        let (cut_at, was_running) = (start.elapsed(), !job.is_finished());
+        job.join().expect("the job does not panic")?;
+        ensure!(was_running, "the run ended before the cut");
+        case.report(Figure::new("rail cut after", cut_at.as_secs_f64(), "s"));
+        case.report(Figure::new(
+            "verified after",
+            start.elapsed().as_secs_f64(),
+            "s",
+        ));
+        Ok(())
+    })
+}
+
+/// Runs the whole suite and returns its report.
+fn hpcc(mpi: &Mpi) -> Result<String> {
+    let output = mpi.file("hpccoutf.txt");
+    fs::write(mpi.file("hpccinf.txt"), INPUT.replace(' ', "\n") + "\n")?;
+    fs::write(&output, "")?;
+    stdout_of(&mut mpi.command("hpcc"))?;
+    let report = fs::read_to_string(output)?;
+    ensure!(
+        value(&report, "Success")? == 1.0,
+        "HPC Challenge failed its checks:\n{report}"
+    );
+    Ok(report)
+}
+
+fn value(report: &str, key: &str) -> Result<f64> {
+    let mut lines = report.lines().filter_map(|line| line.split_once('='));
+    let line = lines.find(|&(name, _)| name == key);
+    Ok(line
+        .with_context(|| format!("HPC Challenge reported no {key}"))?
+        .1
+        .parse()?)
+}

@@ -1,0 +1,103 @@
+//! NetPIPE: messages of growing size, sent back and forth between two ranks.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use braid_lab::{Cluster, LineChart, Series, stdout_of};
+
+use super::Mpi;
+use crate::figure::{Figure, Target};
+use crate::runner::{Bench, Benchmark, Case};
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "netpipe",
+    about: "Open MPI on two rails of 1 Gb/s, beside one plain link",
+    slow: false,
+    run,
+};
+
+const LARGEST: u32 = 10_000_000;
+
+/// The one-way time of messages of one size.
+#[derive(Clone, Copy)]
+struct Point {
+    bytes: f64,
+    microseconds: f64,
+}
+
+impl Point {
+    fn parse(line: &str) -> Option<Self> {
+        let mut numbers = line.split_whitespace().map(|word| word.parse::<f64>().ok());
+        let (bytes, seconds) = (numbers.next()??, numbers.nth(1)??);
+        let microseconds = seconds * 1e6;
+        Some(Self {
+            bytes,
+            microseconds,
+        })
+    }
+
+    fn mbps(&self) -> f64 {
+        8.0 * self.bytes / self.microseconds
+    }
+}
+
+fn run(bench: &mut Bench) -> Result<()> {
+    bench.case("1-byte", |case| {
+        let [braid, plain] = compare(case, 1, 5000, |point| point.microseconds)?;
+        let latency = Figure::new("latency", braid, "µs").beside("plain", plain);
+        case.report(latency.target(Target::AtMost(1.1)));
+        Ok(())
+    });
+    bench.case("10-MB", |case| {
+        let [braid, plain] = compare(case, LARGEST, 2, Point::mbps)?;
+        let rate = Figure::new("rate", braid, "Mb/s").beside("one plain link", plain);
+        case.report(rate.target(Target::AtLeast(1.9)));
+        Ok(())
+    });
+    match bench.case("all-sizes", all_sizes) {
+        Some(chart) => bench.chart("netpipe", || chart.to_svg()),
+        None => Ok(()),
+    }
+}
+
+fn contenders(case: &Case) -> Result<[Mpi; 2]> {
+    let cluster = Cluster::new(2, 2);
+    Ok([Mpi::braid(case, &cluster)?, Mpi::plain(case, &cluster)?])
+}
+
+fn netpipe(mpi: &Mpi, smallest: u32, largest: u32, repeats: u32) -> Result<Vec<Point>> {
+    let program = format!("NPopenmpi -l {smallest} -u {largest} -n {repeats} -p 0 -o np.out");
+    stdout_of(&mut mpi.command(&program))?;
+    let table = fs::read_to_string(mpi.file("np.out"))?;
+    ensure!(!table.is_empty(), "NetPIPE measured nothing");
+    let points: Option<_> = table.lines().map(Point::parse).collect();
+    points.with_context(|| format!("cannot read NetPIPE's table: {table}"))
+}
+
+fn compare(case: &Case, bytes: u32, repeats: u32, part: fn(&Point) -> f64) -> Result<[f64; 2]> {
+    let measure = |mpi: &Mpi| Ok(netpipe(mpi, bytes, bytes, repeats)?[0]);
+    let samples = case.side_by_side(contenders(case)?, measure)?;
+    Ok(samples.map(|samples| samples.median_of(part)))
+}
+
+fn all_sizes(case: &mut Case) -> Result<LineChart> {
+    let [braid, plain] = contenders(case)?.map(|mpi| netpipe(&mpi, 1, LARGEST, case.size(4, 1)));
+    let (braid, plain) = (braid?, plain?);
+    for (ours, theirs) in braid.iter().zip(&plain).rev().step_by(6).rev() {
+        let rate = Figure::new(format!("{} bytes", ours.bytes), ours.mbps(), "Mb/s");
+        case.report(rate.beside("one plain link", theirs.mbps()));
+    }
+    let line = |name, points: &[Point]| {
+        Series::new(name, points.iter().map(|it| (it.bytes.log10(), it.mbps())))
+    };
+    Ok(LineChart {
+        title: "NetPIPE over Open MPI".into(),
+        x_axis: "bytes in a message, as a power of ten".into(),
+        y_axis: "Mb/s".into(),
+        lines: vec![
+            line("Braid, two rails", &braid),
+            line("one plain link", &plain),
+        ],
+        events: Vec::new(),
+    })
+}

@@ -1,12 +1,97 @@
-//! Braid's kernel programs.
+//! Braid's kernel programs. This file holds their verdicts; the modules do the work.
 #![no_std]
 #![no_main]
+// The BPF target has the atomic instructions, but `core::sync::atomic` does not offer them yet.
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "see above")]
 
-use aya_ebpf::{bindings::TC_ACT_UNSPEC, macros::classifier, programs::TcContext};
+mod atomic;
+mod classify;
+mod control;
+mod egress;
+mod frame;
+mod hints;
+mod ingress;
+mod maps;
+mod peer;
+mod plain;
+mod probes;
+mod protect;
+mod select;
+mod time;
+mod xdp;
 
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
+use aya_ebpf::bindings::{BPF_F_INGRESS, TC_ACT_STOLEN, TC_ACT_UNSPEC};
+use aya_ebpf::helpers::bpf_redirect;
+use aya_ebpf::macros::{classifier, xdp};
+use aya_ebpf::programs::{TcContext, XdpContext};
+use braid_maps::Drop;
+
+use crate::frame::{Skb, Xdp};
+
+/// What becomes of a frame that is not dropped.
+enum Verdict {
+    /// On to the next program, and then to the stack.
+    Pass,
+    /// Out of the device with this index.
+    Send(u32),
+    /// In through the device with this index.
+    Deliver(u32),
+    /// Copies of it have gone wherever it had to go.
+    Spent,
+}
+
+type Result<T = Verdict> = core::result::Result<T, Drop>;
+
+/// Runs on the interface's egress.
 #[classifier]
-fn braid_ingress(_context: TcContext) -> i32 {
-    TC_ACT_UNSPEC
+fn braid_egress(context: TcContext) -> i32 {
+    tc_verdict(&context, egress::send(Skb::new(&context)))
+}
+
+/// Runs on each rail's ingress.
+#[classifier]
+fn braid_ingress(context: TcContext) -> i32 {
+    tc_verdict(&context, ingress::receive(Skb::new(&context)))
+}
+
+/// Runs in the driver of a rail, ahead of [`braid_ingress`], which can do without it.
+#[xdp(frags)]
+fn braid_xdp(context: XdpContext) -> u32 {
+    match xdp::receive(Xdp::new(&context)) {
+        Ok(Verdict::Pass | Verdict::Deliver(_)) => XDP_PASS,
+        Ok(Verdict::Send(_)) => XDP_TX,
+        Ok(Verdict::Spent) => XDP_DROP,
+        Err(reason) => {
+            dropped(&context, reason);
+            XDP_DROP
+        }
+    }
+}
+
+#[inline(always)]
+fn tc_verdict(context: &TcContext, result: Result) -> i32 {
+    // SAFETY: the helper only notes its two numbers.
+    let redirect = |ifindex, flags| unsafe { bpf_redirect(ifindex, flags) } as i32;
+    match result {
+        Ok(Verdict::Pass) => TC_ACT_UNSPEC,
+        Ok(Verdict::Send(ifindex)) => redirect(ifindex, 0),
+        Ok(Verdict::Deliver(ifindex)) => redirect(ifindex, BPF_F_INGRESS.into()),
+        Ok(Verdict::Spent) => TC_ACT_STOLEN,
+        Err(reason) => {
+            dropped(context, reason);
+            // TCP takes `TC_ACT_SHOT` for local congestion, and would slow down for a withheld ACK.
+            TC_ACT_STOLEN
+        }
+    }
+}
+
+#[inline(always)]
+fn dropped(context: &impl EbpfContext, reason: Drop) {
+    maps::count_drop(reason);
+    aya_log_ebpf::debug!(context, "dropped a frame for reason {}", reason as u32);
 }
 
 #[unsafe(no_mangle)]

@@ -14,3 +14,11 @@ pub const NAME_BYTES: usize = 64;
 /// The least that IPv6 allows.
 pub const MIN_MTU: u32 = 1280;
 pub const MAX_MTU: u32 = 9000;
+/// IPv4 addresses on the interface, their subnets' broadcast addresses included.
+pub const ADDRESSES: usize = 1024;
+/// Plain hosts, guests and sources of broadcasts that are remembered. The least recent make room.
+pub const HOSTS: usize = 4096;
+/// Incoming TCP flows that get reordering hints. The least recent make room.
+pub const FLOWS: usize = 2048;
+/// Lanes that a broadcast is sent on: one for each rail, and as many again to get round failures.
+pub const FLOOD_LANES: usize = 2 * RAILS;

@@ -3,8 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 /// An Ethernet address.
+// Aligned so that the kernel programs compare and copy it in words, not in bytes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, align(2))]
 pub struct Mac {
     pub octets: [u8; 6],
 }
@@ -36,6 +37,11 @@ impl VlanId {
 
     pub const fn get(self) -> u16 {
         self.0.get()
+    }
+
+    /// The form that maps and frames hold, in which 0 is untagged.
+    pub fn raw(vlan: Option<Self>) -> u16 {
+        vlan.map_or(0, Self::get)
     }
 }
 

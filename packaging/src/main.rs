@@ -19,7 +19,10 @@ const PACKAGING: &str = env!("CARGO_MANIFEST_DIR");
 const FILES: &[(&str, &str)] = &[
     ("packaging/braid.service", "lib/systemd/system"),
     ("packaging/braid.toml", "share/doc/braid/examples"),
-    ("packaging/prometheus/alerts.yml", "share/doc/braid/examples"),
+    (
+        "packaging/prometheus/alerts.yml",
+        "share/doc/braid/examples",
+    ),
     ("packaging/copyright", "share/doc/braid"),
     ("LICENSE-APACHE", "share/doc/braid"),
     ("LICENSE-MIT", "share/doc/braid"),

@@ -1,11 +1,13 @@
 //! The command line: one file per command.
 
 mod check;
+mod down;
 mod drain;
 mod events;
 mod health;
 mod plan;
 mod reload;
+mod run;
 mod status;
 mod top;
 mod topology;
@@ -31,6 +33,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon in the foreground; when it exits, traffic keeps flowing
+    Run(run::Args),
+    /// Remove all that Braid made and restore what it changed; needs no daemon and no config
+    Down,
     /// Show rails, peers and paths, with problems first
     Status(status::Args),
     /// Say in one line whether this node is redundant
@@ -59,6 +65,8 @@ enum Command {
 impl Command {
     fn run(self, node: &Node) -> Result<ExitCode> {
         match self {
+            Self::Run(args) => run::run(node, args)?,
+            Self::Down => down::run(node)?,
             Self::Status(args) => status::run(node, args)?,
             Self::Health => return Ok(health::run(node)),
             Self::Top(args) => top::run(node, args)?,

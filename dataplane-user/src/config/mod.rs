@@ -3,6 +3,7 @@
 mod file;
 mod keys;
 mod schema;
+mod setup;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 pub use keys::read_keys;
+pub use setup::{RailSetup, Setup};
 pub use source::{DEFAULT_FILE, Source};
 pub(crate) use values::duration;
 

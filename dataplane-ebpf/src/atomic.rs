@@ -1,0 +1,21 @@
+//! Atomic operations on map entries.
+//!
+//! All are sequentially consistent: LLVM may compile a relaxed add to an instruction that does not
+//! return the old value.
+
+use core::intrinsics::AtomicOrdering::SeqCst;
+use core::intrinsics::{atomic_cxchg, atomic_xadd};
+
+/// Adds, wrapping, and returns the old value.
+#[inline(always)]
+pub fn add<T: Copy>(cell: &mut T, amount: T) -> T {
+    // SAFETY: a reference is valid and aligned, and the compiler refuses a `T` that is no integer.
+    unsafe { atomic_xadd::<T, T, { SeqCst }>(cell, amount) }
+}
+
+/// Stores `new` if the cell still holds `old`, and tells whether it did.
+#[inline(always)]
+pub fn replace(cell: &mut u64, old: u64, new: u64) -> bool {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(cell, old, new).1 }
+}

@@ -1,0 +1,258 @@
+//! Reads a packet's IP and transport headers, and finds the mode that the rules give it.
+
+use braid_maps::{FlowKey, Mode, Rule, Settings};
+use bytemuck::{Pod, Zeroable};
+
+use crate::frame::{Frame, IPV4, IPV6};
+use crate::{Result, maps};
+
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+const SCTP: u8 = 132;
+const IPV6_FRAGMENT: u8 = 44;
+const IPV6_HEADER: u32 = 40;
+
+/// The most TCP payload that counts as a request, a reply or an ACK, and not as part of a stream.
+pub const SMALL: u32 = 512;
+
+/// What the headers say. Whatever is absent or unreadable is zero, so that such packets still
+/// travel, by flow, and the receiving stack judges them.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Packet {
+    /// Ports are in host order.
+    pub flow: FlowKey,
+    /// Of the IP packet, by its header.
+    pub size: u32,
+    /// Where the transport header starts.
+    pub transport: u32,
+    pub payload: u32,
+    /// Identifies the datagram that this is a fragment of.
+    fragment_id: u32,
+    pub tcp: Tcp,
+    pub protocol: u8,
+    dscp: u8,
+    /// One of the constants below, or 0 for a whole datagram.
+    fragment: u8,
+    /// The length of the TCP header, or 0 unless this is a whole, well-formed segment.
+    pub tcp_header: u8,
+}
+
+const FIRST_FRAGMENT: u8 = 1;
+const LATER_FRAGMENT: u8 = 2;
+
+/// The start of a TCP header, in network order.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tcp {
+    ports: [u16; 2],
+    pub sequence: u32,
+    pub ack: u32,
+    offset: u8,
+    pub flags: u8,
+    pub window: u16,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Ipv4 {
+    version_and_length: u8,
+    service: u8,
+    size: u16,
+    id: u16,
+    fragment: u16,
+    ttl: u8,
+    protocol: u8,
+    checksum: u16,
+    source: u32,
+    destination: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Ipv6 {
+    version_and_class: u32,
+    payload: u16,
+    next: u8,
+    hops: u8,
+    source: [u64; 2],
+    destination: [u64; 2],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Ipv6Fragment {
+    next: u8,
+    reserved: u8,
+    offset: u16,
+    id: u32,
+}
+
+impl Packet {
+    /// Fills a zeroed packet from the network header at `network`.
+    #[inline(never)]
+    pub fn read(&mut self, frame: impl Frame, ethertype: u16, network: u32) {
+        let read = match ethertype {
+            IPV4 => self.read_ipv4(frame, network),
+            IPV6 => self.read_ipv6(frame, network),
+            _ => return,
+        };
+        if read.is_ok() && self.fragment != LATER_FRAGMENT {
+            let _ = self.read_transport(frame, network);
+        }
+    }
+
+    #[inline(always)]
+    fn read_ipv4(&mut self, frame: impl Frame, network: u32) -> Result<()> {
+        const MORE: u16 = 0x2000;
+        const OFFSET: u16 = 0x1fff;
+        let ip: Ipv4 = frame.load(network)?;
+        self.flow.source = ip.source;
+        self.flow.destination = ip.destination;
+        self.size = u16::from_be(ip.size).into();
+        self.transport = network + u32::from(ip.version_and_length & 0x0f) * 4;
+        self.protocol = ip.protocol;
+        self.dscp = ip.service >> 2;
+        let fragment = u16::from_be(ip.fragment);
+        if fragment & (MORE | OFFSET) != 0 {
+            self.note_fragment(ip.id.into(), fragment & OFFSET);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn read_ipv6(&mut self, frame: impl Frame, network: u32) -> Result<()> {
+        let fold = |[high, low]: [u64; 2]| mix(high ^ mix64(low));
+        let ip: Ipv6 = frame.load(network)?;
+        self.flow.source = fold(ip.source);
+        self.flow.destination = fold(ip.destination);
+        self.size = IPV6_HEADER + u32::from(u16::from_be(ip.payload));
+        self.transport = network + IPV6_HEADER;
+        self.protocol = ip.next;
+        self.dscp = (u32::from_be(ip.version_and_class) >> 22) as u8 & 0x3f;
+        if ip.next == IPV6_FRAGMENT {
+            let header: Ipv6Fragment = frame.load(self.transport)?;
+            self.transport += size_of::<Ipv6Fragment>() as u32;
+            self.protocol = header.next;
+            self.note_fragment(header.id, u16::from_be(header.offset) >> 3);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn note_fragment(&mut self, id: u32, offset: u16) {
+        self.fragment_id = id;
+        self.fragment = if offset == 0 {
+            FIRST_FRAGMENT
+        } else {
+            LATER_FRAGMENT
+        };
+    }
+
+    #[inline(always)]
+    fn read_transport(&mut self, frame: impl Frame, network: u32) -> Result<()> {
+        const UDP_HEADER: u32 = 8;
+        const TCP_HEADER: u32 = 20;
+        // The header's own size is 0 in GRO packets of more than 64 KB.
+        let end = if self.size > self.transport - network {
+            network + self.size
+        } else {
+            frame.len()
+        };
+        let (ports, header) = match self.protocol {
+            TCP => {
+                self.tcp = frame.load(self.transport)?;
+                let header = u32::from(self.tcp.offset >> 4) * 4;
+                if self.fragment == 0 && header >= TCP_HEADER && self.transport + header <= end {
+                    self.tcp_header = header as u8;
+                }
+                (self.tcp.ports, header)
+            }
+            UDP | SCTP => (frame.load(self.transport)?, UDP_HEADER),
+            _ => return Ok(()),
+        };
+        self.flow.source_port = u16::from_be(ports[0]);
+        self.flow.destination_port = u16::from_be(ports[1]);
+        self.payload = end.saturating_sub(self.transport + header);
+        Ok(())
+    }
+
+    /// Gives later fragments the ports of the first, so that they stay on their flow's path. The
+    /// stack sends a datagram's fragments one after another on one CPU.
+    #[inline(always)]
+    pub fn join_fragments(&mut self) {
+        if self.fragment == 0 {
+            return;
+        }
+        let Some(last) = maps::last_fragment() else {
+            return;
+        };
+        if self.fragment == FIRST_FRAGMENT {
+            last.id = self.fragment_id;
+            last.flow = self.flow;
+        } else if last.id == self.fragment_id && last.flow.destination == self.flow.destination {
+            self.flow = last.flow;
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_tcp(&self) -> bool {
+        self.tcp_header != 0
+    }
+
+    #[inline(always)]
+    pub fn flow_hash(&self) -> u32 {
+        let FlowKey {
+            source,
+            destination,
+            source_port,
+            destination_port,
+        } = self.flow;
+        let addresses = u64::from(source) << 32 | u64::from(destination);
+        let ports = u64::from(source_port) << 16 | u64::from(destination_port);
+        mix(mix64(addresses) ^ ports)
+    }
+
+    /// The [`Mode`] of the first rule that matches, or else the default.
+    #[inline(never)]
+    pub fn mode(&self, settings: &Settings) -> u32 {
+        let is_ip = self.transport != 0;
+        for (index, rule) in settings.rules.iter().enumerate() {
+            if index >= settings.rule_count.into() || !is_ip {
+                break;
+            }
+            if self.matches(rule) {
+                return rule.mode;
+            }
+        }
+        (if self.is_tcp() {
+            Mode::Stripe
+        } else {
+            Mode::Flow
+        }) as u32
+    }
+
+    #[inline(always)]
+    fn matches(&self, rule: &Rule) -> bool {
+        let either = |wanted, value: u8| wanted == Rule::ANY || wanted == value.into();
+        let ports = rule.first_port..=rule.last_port;
+        either(rule.protocol, self.protocol)
+            && either(rule.dscp, self.dscp)
+            && self.size <= rule.max_size
+            && (ports.contains(&self.flow.source_port)
+                || ports.contains(&self.flow.destination_port))
+    }
+}
+
+#[inline(always)]
+fn mix64(value: u64) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let product = value.wrapping_mul(GOLDEN_RATIO);
+    product ^ product >> 32
+}
+
+/// A hash in which every bit of `value` counts.
+#[inline(always)]
+pub fn mix(value: u64) -> u32 {
+    mix64(mix64(value)) as u32
+}

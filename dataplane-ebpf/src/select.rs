@@ -1,0 +1,177 @@
+//! Chooses the path of a burst.
+//!
+//! Each path gets a key of rank, score and slot, and the least key wins. Striping scores a path by
+//! the virtual time at which it would finish the burst. Virtual time moves only with bytes sent, so
+//! the shares hold even when every rate is wrong by the same factor.
+
+use braid_maps::{Lag, Path, PathState, Rank, State};
+
+use crate::classify::mix;
+use crate::peer::{Peer, identity};
+use crate::probes;
+
+/// What a packet wants from its path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Need {
+    /// A share of every path.
+    Bandwidth,
+    /// The path that its flow took before.
+    Order,
+    /// That too, among the very quickest paths.
+    Latency,
+}
+
+pub struct Request {
+    pub need: Need,
+    pub len: u32,
+    pub flow_hash: u32,
+    pub now_us: u32,
+    /// Whether the daemon's verdicts hold.
+    pub trust_daemon: bool,
+    /// Whether the kernel's own probes are recent enough to count.
+    pub trust_probes: bool,
+}
+
+/// The least key among a peer's paths.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Choice(u64);
+
+impl Choice {
+    const NONE: Self = Self(u64::MAX);
+
+    #[inline(always)]
+    fn consider(&mut self, rank: u32, score: u64, slot: u8) {
+        self.0 = self
+            .0
+            .min(u64::from(rank) << 56 | score << 8 | u64::from(slot));
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> Option<u8> {
+        (self.0 != Self::NONE.0).then_some(self.0 as u8)
+    }
+
+    #[inline(always)]
+    fn score(self) -> u32 {
+        (self.0 >> 8) as u32
+    }
+}
+
+/// Added to the rank of a path that the daemon holds down.
+const HELD: u32 = 8;
+/// Added to the rank of a path that is not answering. It outweighs [`HELD`], so that a path which
+/// flaps but works is preferred to one which does not work.
+const SILENT: u32 = 16;
+/// Costs are fractions with this many bits.
+const COST_SHIFT: u32 = 6;
+/// A striped path is never this many bytes ahead, so one that seems to be is far behind instead.
+const MOST_AHEAD: u32 = 1 << 20;
+const LARGEST_BURST: u32 = 1 << 16;
+
+#[inline(always)]
+fn rank(peer: &State, path: &Path, state: &PathState, request: &Request) -> u32 {
+    let held = u32::from(path.held & u8::from(request.trust_daemon));
+    let silent = request.trust_probes && probes::is_overdue(peer, state, request.now_us);
+    u32::from(path.rank) + held * HELD + u32::from(silent) * SILENT
+}
+
+/// The virtual time that `len` bytes take on the path.
+#[inline(always)]
+fn duration(path: &Path, len: u32) -> u32 {
+    ((u64::from(len) * u64::from(path.cost)) >> COST_SHIFT) as u32
+}
+
+/// How far the path is ahead of the clock. A path that sat out earns no credit for it.
+#[inline(always)]
+fn lead(peer: &State, path: &Path, state: &PathState) -> u32 {
+    let lead = state.finish.wrapping_sub(peer.clock);
+    if lead > duration(path, MOST_AHEAD) {
+        0
+    } else {
+        lead
+    }
+}
+
+#[inline(always)]
+pub fn choose(peer: &mut Peer, request: &Request) -> Choice {
+    match request.need {
+        Need::Bandwidth => earliest(peer, request),
+        Need::Order | Need::Latency => by_flow(peer, request),
+    }
+}
+
+#[inline(never)]
+fn earliest(peer: &mut Peer, request: &Request) -> Choice {
+    let (mut best, mut least_lead) = (Choice::NONE, Choice::NONE);
+    peer.for_each(|path, state| {
+        let rank = rank(peer.state, path, state, request);
+        let lead = u64::from(lead(peer.state, path, state));
+        // Paths that share a rail share its queue. Without this term they would often take their
+        // turns one after another, while the other rails idle.
+        let recent = |history: u64, rail: u8| history >> (rail % 8 * 8) & 0xff;
+        let queued = recent(peer.state.recent_rails, path.rail)
+            + recent(peer.state.recent_peer_rails, path.peer_rail);
+        let finish = lead + ((u64::from(duration(path, request.len)) * (256 + queued)) >> 8);
+        best.consider(rank, finish, path.slot);
+        least_lead.consider(rank, lead, path.slot);
+    });
+    peer.state.clock = peer.state.clock.wrapping_add(least_lead.score());
+    best
+}
+
+/// Rendezvous hashing: when a path fails, only its own flows move.
+#[inline(never)]
+fn by_flow(peer: &Peer, request: &Request) -> Choice {
+    let lag_mask = if request.need == Need::Latency {
+        u8::MAX
+    } else {
+        Lag::Far as u8
+    };
+    let mut best = Choice::NONE;
+    peer.for_each(|path, state| {
+        let rank = rank(peer.state, path, state, request) * 4 + u32::from(path.lag & lag_mask);
+        let draw = mix(u64::from(request.flow_hash) << 32 | u64::from(identity(path)));
+        best.consider(rank, u64::from(draw) * u64::from(path.flow_cost), path.slot);
+    });
+    best
+}
+
+/// The working path that shares least with `first`, if there is another.
+#[inline(never)]
+pub fn backup(peer: &Peer, first: &Path, request: &Request) -> Choice {
+    let mut best = Choice::NONE;
+    peer.for_each(|path, state| {
+        let rank = rank(peer.state, path, state, request);
+        if path.slot != first.slot && rank < Rank::Drained as u32 {
+            let difference = identity(path) ^ identity(first);
+            let same = |mask: u32| ((u64::from(difference & mask).wrapping_sub(1)) >> 63) as u32;
+            let shared = same(0x00ff_0000) * 2 + same(0xff00_0000) * 2 + same(0xffff);
+            best.consider(shared * HELD + rank, path.lag.into(), path.slot);
+        }
+    });
+    best
+}
+
+/// Charges a burst to the path that carries it.
+#[inline(always)]
+pub fn charge(peer: &mut State, path: &Path, state: &mut PathState, request: &Request) {
+    let lead = lead(peer, path, state);
+    match request.need {
+        Need::Bandwidth => {
+            let remember = |history: u64, rail: u8| {
+                history >> 1 & 0x7f7f_7f7f_7f7f_7f7f | 0x80 << (rail % 8 * 8)
+            };
+            peer.recent_rails = remember(peer.recent_rails, path.rail);
+            peer.recent_peer_rails = remember(peer.recent_peer_rails, path.peer_rail);
+        }
+        // Stripes make room for other traffic, but only striping moves the clock.
+        Need::Order if lead < duration(path, LARGEST_BURST) => {}
+        Need::Order | Need::Latency => return,
+    }
+    state.finish = peer
+        .clock
+        .wrapping_add(lead)
+        .wrapping_add(duration(path, request.len));
+}

@@ -1,0 +1,90 @@
+//! The receive work that pays before the kernel builds an skb: answering probes, and dropping junk
+//! and duplicates. Data goes on to TC, after GRO, where it is handled once for each burst.
+
+use braid_maps::wire::{Control, Ethernet, flag, kind};
+use braid_maps::{Count, Drop, Mac, Rail, Settings, limits};
+use bytemuck::{Pod, Zeroable};
+
+use crate::classify::Packet;
+use crate::control::Next;
+use crate::frame::{DOT1Q, ETHERNET, Frame, VLAN_ID, Xdp};
+use crate::ingress::rail_of;
+use crate::{Result, Verdict, control, maps, protect};
+
+const MACS: u32 = size_of::<[Mac; 2]>() as u32;
+const TAG: u32 = 4;
+
+/// A [`Control`] in the two parts between which a tag may stand.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Split {
+    macs: [Mac; 2],
+    rest: [u32; (Control::SIZE - MACS as usize) / 4],
+}
+
+#[inline(always)]
+pub fn receive(frame: Xdp) -> Result {
+    let Some(settings) = maps::node() else {
+        return Ok(Verdict::Pass);
+    };
+    let Ok(mut ethernet) = frame.load::<Ethernet>(0) else {
+        return Ok(Verdict::Pass);
+    };
+    let Some(rail) = rail_of(settings, frame.ifindex()) else {
+        return Ok(Verdict::Pass);
+    };
+    // The tag is in the bytes only if the NIC does not strip it.
+    let mut vlan = None;
+    if ethernet.ethertype == DOT1Q {
+        let Ok([tag, ethertype]) = frame.load::<[u16; 2]>(ETHERNET) else {
+            return Ok(Verdict::Pass);
+        };
+        vlan = Some(u16::from_be(tag) & VLAN_ID);
+        ethernet.ethertype = ethertype;
+    }
+    if control::is_ours(settings, &ethernet) {
+        return from_control(frame, settings, rail, vlan);
+    }
+    if ethernet.destination == settings.mac.with_rail(rail) {
+        let network = ETHERNET + vlan.map_or(0, |_| TAG);
+        let mut packet = Packet::zeroed();
+        packet.read(frame, ethernet.ethertype, network);
+        if let Some(trailer) = protect::trailer(frame, &packet, network) {
+            protect::refuse_seen(ethernet.source.node(), &trailer)?;
+        }
+    }
+    Ok(Verdict::Pass)
+}
+
+#[inline(always)]
+fn from_control(frame: Xdp, settings: &Settings, rail: u8, vlan: Option<u16>) -> Result {
+    let mut header = Control::zeroed();
+    let parts: &mut Split = bytemuck::must_cast_mut(&mut header);
+    parts.macs = frame.load(0)?;
+    parts.rest = frame.load(MACS + vlan.map_or(0, |_| TAG))?;
+    let key = control::vet(settings, &header, rail)?;
+    if vlan.is_some_and(|vlan| vlan != header.vlan) {
+        return Err(Drop::WrongVlan);
+    }
+    // The daemon's probes are left to TC, so that they test the way that data takes.
+    let can_send = settings.rails[usize::from(rail) % limits::RAILS].flags & Rail::XDP_SENDS != 0;
+    if header.flags & flag::FROM_DAEMON != 0
+        || !(header.kind == kind::REPLY || header.kind == kind::PROBE && can_send)
+    {
+        return Ok(Verdict::Pass);
+    }
+    match control::handle(settings, &mut header, rail, key)? {
+        Next::Nothing => Ok(Verdict::Spent),
+        Next::Daemon => Ok(Verdict::Pass),
+        Next::Answer => {
+            let tag = if header.vlan == 0 { 0 } else { TAG };
+            frame.set_len(Control::SIZE as u32 + tag)?;
+            let parts: &Split = bytemuck::must_cast_ref(&header);
+            frame.store(0, &parts.macs)?;
+            frame.store(MACS, &[DOT1Q, header.vlan.to_be()])?;
+            frame.store(MACS + tag, &parts.rest)?;
+            maps::count(Count::ProbeAnsweredInXdp);
+            Ok(Verdict::Send(frame.ifindex()))
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Events: kept for `braid events`, sent to those who follow them, and logged within bounds.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::broadcast;
+
+use super::now;
+use crate::health::Moment;
+use crate::snapshot::{Event, State};
+
+const KEPT: usize = 1000;
+/// The log takes this many lines at once, and then one for each `LINE_COST`.
+const BURST: u32 = 60;
+const LINE_COST: Duration = Duration::from_secs(2);
+
+pub struct History {
+    events: VecDeque<Event>,
+    followers: broadcast::Sender<Event>,
+    /// When the log will have made up for its lines.
+    paid_until: Moment,
+    silenced: u64,
+    /// The latest failure, which is told once however often it recurs.
+    complaint: String,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            events: VecDeque::new(),
+            followers: broadcast::Sender::new(256),
+            paid_until: Moment::default(),
+            silenced: 0,
+            complaint: String::new(),
+        }
+    }
+}
+
+impl History {
+    pub fn sender(&self) -> broadcast::Sender<Event> {
+        self.followers.clone()
+    }
+
+    pub fn events(&self) -> Vec<Event> {
+        self.events.iter().cloned().collect()
+    }
+
+    pub fn record(&mut self, mut event: Event) {
+        event.time_ms = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_millis() as u64;
+        if self.silenced > 0 || !self.pay(now()) {
+            self.silenced += 1;
+        } else if matches!(event.state, Some(State::Up | State::Drained)) {
+            tracing::info!("{event}");
+        } else {
+            tracing::warn!("{event}");
+        }
+        // It fails when nobody follows.
+        let _ = self.followers.send(event.clone());
+        if self.events.len() == KEPT {
+            self.events.pop_front();
+        }
+        self.events.push_back(event);
+    }
+
+    pub fn complain(&mut self, error: &anyhow::Error) {
+        let cause = format!("{error:#}");
+        if self.complaint != cause {
+            self.complaint.clone_from(&cause);
+            self.record(Event {
+                cause,
+                ..Event::default()
+            });
+        }
+    }
+
+    pub fn report_silenced(&mut self, now: Moment) {
+        // Waits for room for some lines after this one, or the log would hold nothing else.
+        if self.silenced > 0 && self.paid_until < now + LINE_COST * (BURST - 5) && self.pay(now) {
+            tracing::warn!(
+                "{} more events were not logged: see `braid events`",
+                std::mem::take(&mut self.silenced)
+            );
+        }
+    }
+
+    fn pay(&mut self, now: Moment) -> bool {
+        let has_room = self.paid_until < now + LINE_COST * BURST;
+        if has_room {
+            self.paid_until = self.paid_until.max(now) + LINE_COST;
+        }
+        has_room
+    }
+
+    pub fn bytes(&self) -> usize {
+        let text = |event: &Event| {
+            event.cause.len()
+                + [&event.peer, &event.rail, &event.peer_rail]
+                    .into_iter()
+                    .flatten()
+                    .map(String::len)
+                    .sum::<usize>()
+        };
+        self.events.capacity() * size_of::<Event>() + self.events.iter().map(text).sum::<usize>()
+    }
+}

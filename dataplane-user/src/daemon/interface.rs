@@ -1,0 +1,201 @@
+//! The interface that programs use.
+
+use anyhow::{Context, Result, ensure};
+use braid_maps::{Mac, limits};
+use ipnet::IpNet;
+
+use super::journal::Journal;
+use crate::config::Config;
+use crate::datapath::Datapath;
+use crate::os::{Address, Direction, Link, LinkFlags, Netlink, PacketSocket};
+
+pub struct Interface {
+    pub name: String,
+    pub mac: Mac,
+    /// As last seen.
+    pub link: Link,
+    /// Those of the interface, of a bridge that it is a port of, and of devices that sit on it.
+    pub addresses: Vec<Address>,
+}
+
+pub fn is_ours(link: &Link) -> bool {
+    matches!(link.kind.as_deref(), Some("ifb" | "veth")) && link.mac.is_node()
+}
+
+pub fn ensure_ours(link: &Link) -> Result<()> {
+    ensure!(
+        is_ours(link),
+        "{} exists and is not Braid's: choose another name with --interface",
+        link.name
+    );
+    Ok(())
+}
+
+/// The MAC comes from the NICs, which cloned machines do not share as they do names and machine ids.
+pub fn derive_mac(name: &str, nics: impl Iterator<Item = Mac>) -> Mac {
+    let least = nics.min().unwrap_or_default();
+    let digest = blake3::derive_key(
+        "braid node identity v1",
+        &[&least.octets, name.as_bytes()].concat(),
+    );
+    Mac::of_node(*digest.first_chunk().expect("a digest is longer"))
+}
+
+impl Interface {
+    pub fn new(name: &str, mac: Mac) -> Self {
+        Self {
+            name: name.into(),
+            mac,
+            link: Link::default(),
+            addresses: Vec::new(),
+        }
+    }
+
+    /// Makes the interface if it is missing, and hooks it. `repairs` gets what was amiss.
+    pub fn establish(
+        &mut self,
+        netlink: &Netlink,
+        datapath: &mut Datapath,
+        links: &[Link],
+        repairs: &mut Vec<String>,
+    ) -> Result<()> {
+        let name = &self.name;
+        let find = |links: &[Link]| {
+            let by_index = links.iter().find(|link| link.index == self.link.index);
+            by_index
+                .or_else(|| links.iter().find(|link| link.name == *name))
+                .cloned()
+        };
+        let link = match find(links) {
+            Some(link) => link,
+            None => {
+                let twin = format!(
+                    "braid-{:02x}{:02x}{:02x}",
+                    self.mac.octets[2], self.mac.octets[3], self.mac.octets[4]
+                );
+                netlink
+                    .add_interface(name, self.mac, &twin)
+                    .with_context(|| {
+                        format!("cannot create {name}: the kernel needs the ifb or the veth module")
+                    })?;
+                repairs.push(name.clone());
+                find(&netlink.links()?).with_context(|| format!("{name} vanished"))?
+            }
+        };
+        if link.index != self.link.index {
+            ensure_ours(&link)?;
+            netlink.keep_arp_to_itself(link.index)?;
+            if let Some(twin) = link.parent {
+                netlink.raise_twin(twin)?;
+            }
+        }
+        if link.mac != self.mac {
+            netlink.set_mac(link.index, self.mac)?;
+            repairs.push(format!("the MAC of {name}"));
+        }
+        if datapath
+            .attach(netlink, &link, Direction::Egress, || Ok(()))
+            .with_context(|| format!("cannot attach to {name}"))?
+            .anew
+        {
+            repairs.push(format!("the program on {name}"));
+        }
+        self.link = link;
+        Ok(())
+    }
+
+    /// Follows the smallest MTU among the rails, unless the config has one.
+    pub fn follow_mtu(
+        &mut self,
+        netlink: &Netlink,
+        journal: &mut Journal,
+        config: &Config,
+        rails: impl Iterator<Item = u32>,
+    ) -> Result<()> {
+        let Some(mtu) = config
+            .mtu
+            .or_else(|| rails.min().map(|mtu| mtu.min(limits::MAX_MTU)))
+        else {
+            return Ok(());
+        };
+        let is_binding =
+            config.mtu.is_some() || journal.mtu != mtu || self.link.mtu > mtu || !self.link.is_up();
+        if is_binding && self.link.mtu != mtu {
+            netlink.set_mtu(self.link.index, mtu)?;
+            self.link.mtu = mtu;
+        }
+        journal.update(|record| record.mtu = mtu)
+    }
+
+    /// Brings the interface up with the config's addresses. Call it once the maps can forward.
+    pub fn raise(
+        &self,
+        netlink: &Netlink,
+        wanted: &[IpNet],
+        repairs: &mut Vec<String>,
+    ) -> Result<()> {
+        let Self { name, link, .. } = self;
+        if !link.is_up() {
+            netlink.set_flags(
+                link.index,
+                LinkFlags::Up | LinkFlags::Multicast,
+                LinkFlags::Noarp,
+            )?;
+            repairs.push(format!("{name} being up"));
+        }
+        // An address that has been moved to a bridge on the interface is not missing.
+        for &net in wanted
+            .iter()
+            .filter(|&&net| self.addresses.iter().all(|address| address.net != net))
+        {
+            netlink
+                .add_address(link.index, net)
+                .with_context(|| format!("cannot add the address {net} to {name}"))?;
+            repairs.push(format!("the address {net}"));
+        }
+        Ok(())
+    }
+
+    pub fn note_addresses(&mut self, links: &[Link], all: &[Address]) {
+        let index = self.link.index;
+        let sits_on_it = |device| {
+            links
+                .iter()
+                .any(|link| link.index == device && link.parent == Some(index))
+        };
+        self.addresses = all
+            .iter()
+            .filter(|address| {
+                address.device == index
+                    || Some(address.device) == self.link.master
+                    || sits_on_it(address.device)
+            })
+            .copied()
+            .collect();
+    }
+
+    /// Tells the switches on which ports the interface and its guests now are. It takes a broadcast
+    /// from each of them, and reverse ARP is one that every host ignores.
+    pub fn announce(&self, guests: &[Mac]) -> Result<()> {
+        const RARP_REQUEST: [u8; 10] = [0x80, 0x35, 0, 1, 8, 0, 6, 4, 0, 3];
+        if !self.link.is_up() {
+            return Ok(());
+        }
+        let socket = PacketSocket::open(self.link.index, 0)?;
+        for Mac { octets: mac } in [&self.mac].into_iter().chain(guests) {
+            let frame = [
+                &Mac::BROADCAST.octets[..],
+                mac,
+                &RARP_REQUEST,
+                mac,
+                &[0; 4],
+                mac,
+                &[0; 22],
+            ]
+            .concat();
+            // If it is lost, the next frame from that MAC does the same.
+            let _ = socket.send(&frame);
+        }
+        Ok(())
+    }
+}

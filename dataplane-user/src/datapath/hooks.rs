@@ -1,0 +1,234 @@
+//! Attaches the programs to devices. Attaching again replaces the program in place, so that no
+//! packet meets an empty hook, and is cheap enough to serve as the check that it is still there.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use aya::programs::links::{FdLink, Link as _, PinnedLink};
+use aya::programs::tc::{NlOptions, SchedClassifierLink, TcAttachOptions, TcHandle};
+use aya::programs::xdp::XdpLink;
+use aya::programs::{
+    LinkOrder, SchedClassifier, TcAttachType, XdpMode, loaded_links, loaded_programs,
+};
+
+use super::{Datapath, EGRESS, INGRESS, Pins, XDP, classifier, sys};
+use crate::os::{Direction, Filter, Link, Netlink};
+
+/// Tells our clsact filters from others.
+const HANDLE: TcHandle = TcHandle::new(0xb, 0x4a1d);
+/// A priority belongs to one kind of filter, so the first few may be taken.
+const PRIORITIES: std::ops::RangeInclusive<u16> = 1..=32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Tcx,
+    Clsact,
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tcx => "tcx",
+            Self::Clsact => "clsact",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Attached {
+    pub hook: Hook,
+    /// Whether the hook had no program of ours before.
+    pub anew: bool,
+}
+
+/// On a rail ours runs first, since it passes on all that is not Braid's. On the interface it runs
+/// last, since it takes everything.
+fn program_for(direction: Direction) -> (&'static str, TcAttachType, LinkOrder) {
+    match direction {
+        Direction::Ingress => (INGRESS, TcAttachType::Ingress, LinkOrder::first()),
+        Direction::Egress => (EGRESS, TcAttachType::Egress, LinkOrder::last()),
+    }
+}
+
+fn pinned(pin: &Path) -> Option<FdLink> {
+    PinnedLink::from_pin(pin).ok().map(FdLink::from)
+}
+
+fn our_filter(netlink: &Netlink, device: &Link, direction: Direction) -> Result<Option<Filter>> {
+    let filters = netlink.filters(device.index, direction)?;
+    Ok(filters
+        .into_iter()
+        .find(|filter| filter.handle == u32::from(HANDLE) && filter.kind == "bpf"))
+}
+
+impl Datapath {
+    /// Attaches by TCX, or where the kernel lacks it, by clsact. `before_qdisc` runs before a
+    /// qdisc is added to the device.
+    pub fn attach(
+        &mut self,
+        netlink: &Netlink,
+        device: &Link,
+        direction: Direction,
+        before_qdisc: impl FnOnce() -> Result<()>,
+    ) -> Result<Attached> {
+        let (name, attach_type, order) = program_for(direction);
+        let pin = self.pins.link(name, device.index);
+        let program = classifier(&mut self.ebpf, name);
+
+        // The update fails if the link has lost its device, or was detached by hand.
+        if let Some(link) = pinned(&pin)
+            && let Ok(id) = program.attach_to_link(link.try_into()?)
+        {
+            program.take_link(id)?;
+            return Ok(Attached {
+                hook: Hook::Tcx,
+                anew: false,
+            });
+        }
+        sys::remove_link(&pin)?;
+
+        if let Some(filter) = our_filter(netlink, device, direction)? {
+            if filter.program != Some(program.info()?.id()) {
+                let link = SchedClassifierLink::attached(
+                    &device.name,
+                    attach_type,
+                    filter.priority,
+                    HANDLE,
+                    None,
+                )?;
+                let id = program.attach_to_link(link)?;
+                std::mem::forget(program.take_link(id)?);
+            }
+            return Ok(Attached {
+                hook: Hook::Clsact,
+                anew: false,
+            });
+        }
+
+        // Trying beats the version number, which does not tell of backports.
+        if let Ok(id) =
+            program.attach_with_options(&device.name, attach_type, TcAttachOptions::TcxOrder(order))
+        {
+            FdLink::try_from(program.take_link(id)?)?.pin(&pin)?;
+            return Ok(Attached {
+                hook: Hook::Tcx,
+                anew: true,
+            });
+        }
+
+        if !netlink.has_clsact(device.index)? {
+            before_qdisc()?;
+            netlink
+                .add_clsact(device.index)
+                .context("the kernel has neither TCX nor the clsact qdisc (sch_ingress)")?;
+        }
+        let taken = netlink.filters(device.index, direction)?;
+        let mut priorities: Vec<u16> = match direction {
+            Direction::Ingress => PRIORITIES.collect(),
+            Direction::Egress => PRIORITIES.map(|nth| u16::MAX - nth).collect(),
+        };
+        priorities.retain(|&priority| {
+            taken
+                .iter()
+                .all(|filter| filter.priority != priority || filter.kind == "bpf")
+        });
+        let options = NlOptions {
+            priority: *priorities
+                .first()
+                .context("every filter priority is taken")?,
+            handle: HANDLE,
+            classid: None,
+        };
+        let id = program.attach_with_options(
+            &device.name,
+            attach_type,
+            TcAttachOptions::Netlink(options),
+        )?;
+        // Dropping it would remove the filter.
+        std::mem::forget(program.take_link(id)?);
+        Ok(Attached {
+            hook: Hook::Clsact,
+            anew: true,
+        })
+    }
+
+    /// Attaches in the driver, and never generically, which is slower than no XDP at all.
+    pub fn attach_xdp(&mut self, device: &Link) -> Result<()> {
+        let pin = self.pins.link(XDP, device.index);
+        let program = self.xdp()?;
+        if let Some(link) = pinned(&pin)
+            && let Ok(id) = program.attach_to_link(XdpLink::try_from(link)?)
+        {
+            program.take_link(id)?;
+            return Ok(());
+        }
+        sys::remove_link(&pin)?;
+        anyhow::ensure!(
+            device.xdp_program.is_none(),
+            "another XDP program is attached"
+        );
+        let id = program
+            .attach_to_if_index(device.index, XdpMode::Driver)
+            .context("the driver refused XDP")?;
+        FdLink::try_from(program.take_link(id)?)?.pin(&pin)?;
+        Ok(())
+    }
+}
+
+pub fn detach_xdp(pins: &Pins, device: u32) -> Result<()> {
+    Ok(sys::remove_link(&pins.link(XDP, device))?)
+}
+
+/// The ids of our programs that TCX or XDP runs on the device. Without `CAP_SYS_ADMIN` the kernel
+/// tells of none, and then only the pins lead to them.
+fn linked_programs(device: &Link, direction: Direction) -> Vec<u32> {
+    let (name, attach_type, _) = program_for(direction);
+    let tcx = SchedClassifier::query_tcx(&device.name, attach_type)
+        .map_or(Vec::new(), |(_, programs)| programs);
+    let xdp = device.xdp_program.and_then(|id| {
+        loaded_programs()
+            .flatten()
+            .find(|program| program.id() == id)
+    });
+    let ours = tcx
+        .into_iter()
+        .chain(xdp)
+        .filter(|program| [Some(name), Some(XDP)].contains(&program.name_as_str()));
+    ours.map(|program| program.id()).collect()
+}
+
+/// Whether a program of some Braid runs on the device.
+pub fn is_attached(netlink: &Netlink, device: &Link, direction: Direction) -> Result<bool> {
+    Ok(!linked_programs(device, direction).is_empty()
+        || our_filter(netlink, device, direction)?.is_some())
+}
+
+/// Removes our programs from a device. If the pins are hidden, as they are under `ip netns exec`,
+/// its programs are removed from every device of the node, since a link does not tell whose it is.
+pub fn detach(
+    pins: &Pins,
+    netlink: &Netlink,
+    index: u32,
+    device: Option<&Link>,
+    direction: Direction,
+) -> Result<()> {
+    let (name, attach_type, _) = program_for(direction);
+    sys::remove_link(&pins.link(name, index))?;
+    detach_xdp(pins, index)?;
+    let Some(device) = device else { return Ok(()) };
+    if let Some(filter) = our_filter(netlink, device, direction)? {
+        SchedClassifierLink::attached(&device.name, attach_type, filter.priority, HANDLE, None)?
+            .detach()?;
+    }
+    if !pins.has_maps() {
+        let programs = linked_programs(device, direction);
+        for link in loaded_links()
+            .take_while(|_| !programs.is_empty())
+            .flatten()
+            .filter(|link| programs.contains(&link.program_id()))
+        {
+            sys::detach_link(link.id())?;
+        }
+    }
+    Ok(())
+}

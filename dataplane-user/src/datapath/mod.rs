@@ -1,0 +1,136 @@
+//! The kernel side as the daemon sees it: loads, pins and attaches the programs, and reads and
+//! writes their maps. No other module uses aya.
+
+mod hooks;
+mod maps;
+mod memory;
+mod migrate;
+mod pins;
+mod preflight;
+mod sys;
+
+use anyhow::{Context, Result};
+use aya::programs::{Program, SchedClassifier, Xdp};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use braid_maps::{BLOCK, limits};
+use tracing::Level;
+
+pub use self::hooks::{Attached, Hook, detach, detach_xdp, is_attached};
+pub use self::maps::Maps;
+use self::migrate::Migration;
+pub use self::pins::Pins;
+pub use self::preflight::{check_bpffs, check_kernel, check_privileges};
+
+/// The programs as they ship.
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/braid.bpf.o"));
+
+pub const EGRESS: &str = "braid_egress";
+pub const INGRESS: &str = "braid_ingress";
+pub const XDP: &str = "braid_xdp";
+
+pub struct Datapath {
+    pub maps: Maps,
+    ebpf: Ebpf,
+    pins: Pins,
+    migration: Migration,
+}
+
+impl Datapath {
+    /// Loads the TC programs on the pinned maps, making those that are missing and copying those
+    /// whose shape has changed. Programs that are attached already go on undisturbed.
+    pub fn load(pins: Pins, max_peers: u32) -> Result<Self> {
+        let blocks = max_peers * (limits::PATHS / BLOCK) as u32;
+        let sizes = [
+            ("routes", blocks),
+            ("states", blocks),
+            ("nonces", blocks),
+            ("windows", max_peers),
+            ("active", max_peers),
+        ];
+        let migration = Migration::plan(&pins, &sizes)?;
+
+        // At level 0 the verifier removes every log statement as dead code.
+        let log_level: u8 = if tracing::enabled!(Level::TRACE) {
+            5
+        } else if tracing::enabled!(Level::DEBUG) {
+            4
+        } else {
+            0
+        };
+        let mut loader = EbpfLoader::new();
+        // Nothing refers to kernel types, and parsing the kernel's BTF would take megabytes.
+        loader
+            .btf(None)
+            .override_global(aya_log::LEVEL, &log_level, true);
+        if log_level == 0 {
+            loader.map_max_entries("AYA_LOGS", 1);
+        }
+        for (name, size) in sizes {
+            loader.map_max_entries(name, size);
+        }
+        for (name, path) in migration.pin_paths() {
+            loader.map_pin_path(name, path);
+        }
+        let mut ebpf = loader.load(OBJECT).context("cannot create the BPF maps")?;
+        for name in [EGRESS, INGRESS] {
+            classifier(&mut ebpf, name)
+                .load()
+                .with_context(|| format!("the kernel refused the program {name}"))?;
+        }
+        migration.copy()?;
+        Ok(Self {
+            maps: Maps::take(&mut ebpf)?,
+            ebpf,
+            pins,
+            migration,
+        })
+    }
+
+    /// Makes migrated maps the pinned ones. Call it once every hook runs the new programs.
+    pub fn commit(&mut self) -> Result<()> {
+        self.migration.commit()
+    }
+
+    /// Forwards what the kernel programs log, for as long as the runtime lives.
+    pub fn forward_logs(&mut self) -> Result<()> {
+        let mut logger = crate::os::watch(EbpfLogger::init(&mut self.ebpf)?)?;
+        tokio::spawn(async move {
+            while let Ok(mut readiness) = logger.readable_mut().await {
+                readiness.get_inner_mut().flush();
+                readiness.clear_ready();
+            }
+        });
+        Ok(())
+    }
+
+    /// One of [`EGRESS`], [`INGRESS`] and [`XDP`], loaded.
+    pub fn program(&mut self, name: &str) -> Result<&mut Program> {
+        if name == XDP {
+            self.xdp()?;
+        }
+        self.ebpf
+            .program_mut(name)
+            .with_context(|| format!("there is no program {name}"))
+    }
+
+    /// Loaded on first use, since many nodes never need it.
+    fn xdp(&mut self) -> Result<&mut Xdp> {
+        let program: &mut Xdp = self
+            .ebpf
+            .program_mut(XDP)
+            .expect("the object has it")
+            .try_into()?;
+        if program.fd().is_err() {
+            program
+                .load()
+                .with_context(|| format!("the kernel refused the program {XDP}"))?;
+        }
+        Ok(program)
+    }
+}
+
+fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut SchedClassifier {
+    let program = ebpf.program_mut(name).expect("the object has it");
+    program.try_into().expect("it is a classifier")
+}

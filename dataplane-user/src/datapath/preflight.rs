@@ -1,0 +1,66 @@
+//! What the machine must offer, checked before anything is changed.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use nix::sys::utsname::uname;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+
+/// Returns the kernel's major and minor version.
+pub fn check_kernel() -> Result<(u32, u32)> {
+    let names = uname()?;
+    let release = names.release().to_string_lossy();
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|number| number.parse().unwrap_or(0));
+    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    let (major, minor) = OLDEST_KERNEL;
+    ensure!(
+        version >= OLDEST_KERNEL,
+        "kernel {release} is too old: boot Linux {major}.{minor} or later"
+    );
+    Ok(version)
+}
+
+pub fn check_privileges() -> Result<()> {
+    const SYS_ADMIN: u64 = 1 << 21;
+    let needed = [
+        ("CAP_NET_ADMIN", 1 << 12),
+        ("CAP_NET_RAW", 1 << 13),
+        ("CAP_BPF", 1 << 39 | SYS_ADMIN),
+        ("CAP_PERFMON", 1 << 38 | SYS_ADMIN),
+    ];
+    let status =
+        fs::read_to_string("/proc/thread-self/status").context("cannot read /proc: mount it")?;
+    let effective = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok())
+        .unwrap_or(0);
+    let missing: Vec<_> = needed
+        .into_iter()
+        .filter(|(_, any_of)| effective & any_of == 0)
+        .map(|(name, _)| name)
+        .collect();
+    ensure!(
+        missing.is_empty(),
+        "no privileges ({} missing): run this as root, for example with sudo",
+        missing.join(", ")
+    );
+    Ok(())
+}
+
+/// The directory itself need not exist yet.
+pub fn check_bpffs(pin_dir: &Path) -> Result<()> {
+    let file_system = std::path::absolute(pin_dir)?
+        .ancestors()
+        .find_map(|dir| statfs(dir).ok());
+    ensure!(
+        file_system.is_some_and(|found| found.filesystem_type() == BPF_FS_MAGIC),
+        "{} is not on a BPF file system (bpffs): run `mount -t bpf bpf /sys/fs/bpf`, or name a directory on one with --pin-dir",
+        pin_dir.display()
+    );
+    Ok(())
+}

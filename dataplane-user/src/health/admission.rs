@@ -1,0 +1,141 @@
+//! Which of the paths that hellos offer are taken, and which of those are spares.
+
+use braid_maps::limits;
+
+use super::liveness::Cause;
+use super::path::{Path, PathId};
+use super::{Local, Moment, Peer};
+use crate::config::Routing;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Best,
+    Spare,
+    /// The plan has other routes between these two ports.
+    Unplanned,
+}
+
+impl Peer {
+    fn role(&self, local: &Local, id: PathId) -> Role {
+        let name = &*self.hello.name;
+        let route = || {
+            let (port, peer_port) = (
+                local.rail(id.rail)?.info.port?,
+                self.hello.rail(id.peer_rail)?.port?,
+            );
+            local
+                .plan
+                .as_ref()?
+                .route(port.into(), name, peer_port.into())
+        };
+        let chosen = local
+            .pairs
+            .iter()
+            .find(|pair| pair.peer == name)
+            .map(|pair| pair.vlan);
+        let only = chosen.or_else(|| match (local.routing, route()) {
+            (Routing::Spread, _) => None,
+            (Routing::Fixed, Some(route)) => Some(route.fixed),
+            (Routing::Fixed, None) => {
+                // Both ends pick the same one, provided that they list the same VLANs.
+                let vlans = &local.rail(id.rail)?.vlans;
+                let pair = local
+                    .codec
+                    .mac
+                    .octets
+                    .iter()
+                    .zip(self.mac.octets)
+                    .fold(0, |sum, (ours, theirs)| {
+                        sum * 31 + usize::from(ours ^ theirs)
+                    });
+                vlans.get((pair >> 4) % vlans.len().max(1))?.id
+            }
+        });
+        let planned = |vlans: &[_]| id.vlan.is_some_and(|vlan| vlans.contains(&vlan));
+        match route() {
+            _ if only.is_some() && only == id.vlan => Role::Best,
+            Some(route) if planned(route.spare_vlans) => Role::Spare,
+            Some(route) if !planned(route.vlans) => Role::Unplanned,
+            _ if only.is_some() => Role::Spare,
+            _ => Role::Best,
+        }
+    }
+
+    /// Gives each path its role anew, after a change of the plan, the config or the peer's hello.
+    /// An unplanned path goes once a planned one between the same rails is up.
+    pub(super) fn assign_roles(&mut self, local: &Local) {
+        if !self.has_spoken() {
+            return;
+        }
+        let roles: Vec<Role> = self
+            .paths
+            .iter()
+            .map(|path| self.role(local, path.id))
+            .collect();
+        let ends = |path: &Path| (path.id.rail, path.id.peer_rail);
+        let served: Vec<_> = self
+            .paths
+            .iter()
+            .zip(&roles)
+            .filter(|&(path, &role)| path.is_up() && role != Role::Unplanned)
+            .map(|(path, _)| ends(path))
+            .collect();
+        let mut roles = roles.into_iter();
+        self.paths.retain_mut(|path| {
+            let role = roles.next().expect("each path has one");
+            path.is_spare = role != Role::Best;
+            role != Role::Unplanned || !served.contains(&ends(path))
+        });
+    }
+
+    /// Takes a path that a hello has come over, if it is wanted and there is room. Returns its slot.
+    pub(super) fn offer(&mut self, local: &Local, id: PathId, now: Moment) -> Option<u8> {
+        let role = self.role(local, id);
+        // No plan foresees every failure: when all its routes are down, any way will do.
+        if role == Role::Unplanned
+            && (!self.is_proven || self.paths.iter().any(|path| path.is_up() || path.is_new()))
+        {
+            return None;
+        }
+        if self.paths.len() == limits::PATHS {
+            self.has_too_many_paths = true;
+            self.paths
+                .swap_remove(self.least_needed(id, role == Role::Best)?);
+        }
+        let slot = (0..)
+            .find(|&slot| self.paths.iter().all(|path| path.slot != slot))
+            .expect("there is room");
+        let mut path = Path::new(id, slot, Some(Cause::New), now);
+        path.is_spare = role != Role::Best;
+        // Peers are many and their paths few, so the vector's usual slack would cost a lot.
+        self.paths.reserve_exact(1);
+        self.paths.push(path);
+        if let Some(load) = &mut self.load {
+            load.forget(slot);
+        }
+        Some(slot)
+    }
+
+    /// The path that should make room for `id`, so that no rail is crowded out by another's VLANs,
+    /// and no best path by spares.
+    fn least_needed(&self, id: PathId, is_best: bool) -> Option<usize> {
+        let siblings = |of: PathId| {
+            self.paths
+                .iter()
+                .filter(|path| (path.id.rail, path.id.peer_rail) == (of.rail, of.peer_rail))
+                .count()
+        };
+        let surplus = |path: &Path| {
+            siblings(path.id) > siblings(id) + 1 && (is_best || path.is_spare)
+                || is_best && path.is_spare && siblings(path.id) >= siblings(id)
+        };
+        let paths = self
+            .paths
+            .iter()
+            .enumerate()
+            .filter(|(_, path)| surplus(path));
+        paths
+            .max_by_key(|(_, path)| (siblings(path.id), path.is_spare, !path.is_up()))
+            .map(|(index, _)| index)
+    }
+}

@@ -1,0 +1,93 @@
+//! Keeps control traffic a small part of each rail, however many peers there are.
+
+use std::time::Duration;
+
+use braid_maps::Rate;
+
+use super::Moment;
+
+/// A probe of the daemon's, or its reply, on the wire.
+const PROBE_BITS: f64 = 96.0 * 8.0;
+/// The same for the kernel's, which drag along the headers of the packet that they were made from.
+const KERNEL_PROBE_BITS: f64 = 148.0 * 8.0;
+/// Both ends probe, and both answer.
+const FRAMES_PER_CHECK: f64 = 4.0;
+
+/// What the steady kinds of control traffic may take of a 1 Gb/s rail, in bits per second and with
+/// both directions added up. The idle ones come to less than 0.1% of it, and all to less than 1%.
+const HELLOS: f64 = 300e3;
+const IDLE_PROBES: f64 = 350e3;
+const IDLE_MTU_PROBES: f64 = 150e3;
+const ACTIVE_PROBES: f64 = 7e6;
+const ACTIVE_MTU_PROBES: f64 = 1e6;
+
+/// What the busiest rail has to carry.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    pub speed: Rate,
+    pub mtu: u16,
+    /// Of all peers' hellos together, in one period.
+    pub hello_bytes: usize,
+    pub paths: usize,
+    /// To the peers that traffic goes to.
+    pub active_paths: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Periods {
+    pub hello: Duration,
+    pub idle: Duration,
+    pub down: Duration,
+    pub idle_mtu: Duration,
+    pub active_mtu: Duration,
+    /// Of the kernel's rounds.
+    pub active: Duration,
+    /// The least time that a probe is given to come back.
+    pub timeout: Duration,
+}
+
+impl Periods {
+    pub fn new(census: Census, probe_interval: Duration) -> Self {
+        // Slow rails give up a larger part, or else they would learn nothing in time.
+        let scale = (census.speed.bps() as f64 / 1e9).max(0.25);
+        let period = |bits: f64, budget: f64, least: Duration| {
+            Duration::from_secs_f64(bits / (budget * scale)).max(least)
+        };
+        let (paths, active_paths) = (census.paths as f64, census.active_paths as f64);
+        let full_bits = 2.0 * 8.0 * f64::from(census.mtu);
+        let idle_bits = paths * FRAMES_PER_CHECK * PROBE_BITS;
+        let second = Duration::from_secs(1);
+        Self {
+            hello: period(census.hello_bytes as f64 * 8.0, HELLOS, second),
+            idle: period(idle_bits, IDLE_PROBES, second.max(probe_interval)),
+            down: period(idle_bits, IDLE_PROBES, (second / 4).max(probe_interval)),
+            idle_mtu: period(paths * full_bits, IDLE_MTU_PROBES, 3 * second),
+            active_mtu: period(active_paths * full_bits, ACTIVE_MTU_PROBES, second),
+            active: period(
+                active_paths * FRAMES_PER_CHECK * KERNEL_PROBE_BITS,
+                ACTIVE_PROBES,
+                probe_interval,
+            ),
+            timeout: probe_interval.max(Duration::from_millis(40)),
+        }
+    }
+}
+
+/// Paces the daemon's probes on one rail, so that checking every peer at once floods nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pacer {
+    /// When the rail will have made up for what was spent.
+    paid_until: Moment,
+}
+
+impl Pacer {
+    pub fn allows(&self, now: Moment) -> bool {
+        self.paid_until <= now + Duration::from_millis(200)
+    }
+
+    pub fn spend(&mut self, now: Moment, bytes: usize, speed: Rate) {
+        let bytes_per_second = (speed.bps() as f64 / 8.0 / 200.0).clamp(60e3, 5e6);
+        self.paid_until =
+            self.paid_until.max(now) + Duration::from_secs_f64(bytes as f64 / bytes_per_second);
+    }
+}

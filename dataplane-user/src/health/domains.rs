@@ -1,0 +1,172 @@
+//! Which rails share a broadcast domain, which of them speaks to plain hosts, and where broadcasts go.
+//!
+//! Rails that hear each other's hellos share a domain, and go on checking that with beacons. When
+//! the speaker is cut off it falls out of the domain, and another rail speaks. So plain hosts fail
+//! over without being probed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use braid_maps::wire::kind;
+use braid_maps::{Lane, VlanId, limits};
+
+use super::{Condition, Frame, Local, LocalRail, Moment};
+
+const BEACON_PERIOD: Duration = Duration::from_millis(100);
+const BEACONS_TO_PART: u8 = 4;
+
+/// What the kernel needs for frames that keep their MACs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plain {
+    /// Every lane, with the one that speaks for it or [`Lane::NONE`].
+    pub speakers: BTreeMap<Lane, Lane>,
+    pub flood: Vec<Lane>,
+}
+
+#[derive(Debug, Default)]
+pub struct Domains {
+    /// By sending and receiving rail.
+    links: BTreeMap<(u8, u8), Link>,
+    /// The rails that spoke last, which keep the job while they are fit for it.
+    speakers: Vec<u8>,
+    next_beacons: Moment,
+}
+
+#[derive(Debug)]
+struct Link {
+    vlan: Option<VlanId>,
+    unheard: u8,
+}
+
+impl Domains {
+    /// Starts from what an earlier daemon had found, so that a restart moves no MAC.
+    pub fn new(speakers: &BTreeMap<Lane, Lane>) -> Self {
+        let mut domains = Self::default();
+        for (lane, speaker) in speakers
+            .iter()
+            .filter(|&(_, &speaker)| speaker != Lane::NONE)
+        {
+            let (rail, speaker) = (lane.rail as u8, speaker.rail as u8);
+            if rail != speaker {
+                domains.heard(rail, speaker, VlanId::new(lane.vlan));
+                domains.heard(speaker, rail, VlanId::new(lane.vlan));
+            }
+            domains.speakers.push(speaker);
+        }
+        domains
+    }
+
+    /// Notes that a frame went from one of our rails to another. Tells whether that is news.
+    pub fn heard(&mut self, from: u8, to: u8, vlan: Option<VlanId>) -> bool {
+        let link = self.links.entry((from, to)).or_insert(Link {
+            vlan,
+            unheard: BEACONS_TO_PART,
+        });
+        let is_news = link.unheard >= BEACONS_TO_PART;
+        if is_news || link.vlan == vlan {
+            *link = Link { vlan, unheard: 0 };
+        }
+        is_news
+    }
+
+    /// Sends the beacons that are due. Tells whether two rails have just parted.
+    pub fn tick(&mut self, now: Moment, local: &Local, frames: &mut Vec<Frame>) -> bool {
+        if now < self.next_beacons {
+            return false;
+        }
+        self.next_beacons = now + BEACON_PERIOD.max(local.probe_interval);
+        self.links
+            .retain(|&(from, to), _| local.rail(from).is_some() && local.rail(to).is_some());
+        let mut parted = false;
+        for (&(from, to), link) in &mut self.links {
+            link.unheard = link.unheard.saturating_add(1);
+            parted |= link.unheard == BEACONS_TO_PART;
+            // A link that stays silent is left to the hellos to find again.
+            if link.unheard < u8::MAX && local.can_send(from, link.vlan) {
+                frames.push(Frame {
+                    rail: from,
+                    vlan: link.vlan,
+                    to: local.codec.mac.with_rail(to),
+                    kind: kind::BEACON,
+                    ..Frame::default()
+                });
+            }
+        }
+        parted
+    }
+
+    /// Chooses the speakers. `reaches_peers` tells whether a rail has a path that is up.
+    pub fn elect(&mut self, local: &Local, reaches_peers: impl Fn(u8) -> bool) -> Plain {
+        let hears = |from, to| {
+            self.links
+                .get(&(from, to))
+                .is_some_and(|link| link.unheard < BEACONS_TO_PART)
+        };
+        // If frames pass one way only, one of the two is broken. Unless the peers tell which, both speak.
+        let joined = |a, b| {
+            hears(a, b) && hears(b, a)
+                || (hears(a, b) || hears(b, a)) && reaches_peers(a) != reaches_peers(b)
+        };
+        let live: Vec<&LocalRail> = local
+            .rails
+            .iter()
+            .filter(|rail| rail.has_carrier())
+            .collect();
+        let mut domain: [usize; limits::RAILS] = std::array::from_fn(|rail| rail);
+        for (a, b) in live
+            .iter()
+            .flat_map(|a| live.iter().map(|b| (a.info.number, b.info.number)))
+            .filter(|&(a, b)| joined(a, b))
+        {
+            let (kept, merged) = (domain[usize::from(a)], domain[usize::from(b)]);
+            domain = domain.map(|id| if id == merged { kept } else { id });
+        }
+
+        let speaker = |rail: &LocalRail, vlan| {
+            let fitness = |other: &&&LocalRail| {
+                let number = other.info.number;
+                (
+                    reaches_peers(number),
+                    other.info.condition == Condition::Up,
+                    self.speakers.contains(&number),
+                    std::cmp::Reverse(number),
+                )
+            };
+            let same_domain = |other: &&&LocalRail| {
+                domain[usize::from(other.info.number)] == domain[usize::from(rail.info.number)]
+            };
+            live.iter()
+                .filter(same_domain)
+                .filter(|other| other.vlan(vlan).is_some())
+                .max_by_key(fitness)
+                .map_or(Lane::NONE, |other| other.lane(vlan))
+        };
+        let lanes = local
+            .rails
+            .iter()
+            .flat_map(|rail| rail.vlans.iter().map(move |vlan| (rail, vlan.id)));
+        let speakers = lanes
+            .map(|(rail, vlan)| (rail.lane(vlan), speaker(rail, vlan)))
+            .collect();
+        let mut flood: Vec<Lane> = live.iter().map(|rail| speaker(rail, rail.home())).collect();
+        flood.sort();
+        flood.dedup();
+        self.speakers = flood.iter().map(|lane| lane.rail as u8).collect();
+        Plain { speakers, flood }
+    }
+}
+
+impl Plain {
+    /// Makes broadcasts reach a peer that has paths on these lanes, if none of them gets any yet.
+    pub fn cover(&mut self, lanes: impl Iterator<Item = Lane>) {
+        let speakers: Vec<Lane> = lanes
+            .filter_map(|lane| self.speakers.get(&lane).copied())
+            .filter(|&speaker| speaker != Lane::NONE)
+            .collect();
+        if self.flood.len() < limits::FLOOD_LANES
+            && !speakers.iter().any(|speaker| self.flood.contains(speaker))
+        {
+            self.flood.extend(speakers.iter().min());
+        }
+    }
+}

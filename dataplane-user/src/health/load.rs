@@ -1,0 +1,247 @@
+//! What the kernel's counters tell about a peer that traffic goes to. Idle peers have none of this.
+
+use std::time::Duration;
+
+use braid_maps::PathState;
+
+use super::Moment;
+use super::loss::Window;
+use super::path::Path;
+use crate::balance::{Sample, Trim, adjust};
+
+/// A peer is idle after this long without traffic. The kernel reports it twice a second.
+const ACTIVE: Duration = Duration::from_millis(1500);
+/// A path that moves this many segments between readings, either way, has queues of our making.
+const LOADED_SEGMENTS: u32 = 8;
+/// A queue this much longer than the other paths' accounts for the loss on a path.
+const CONGESTED_US: f32 = 1000.0;
+
+#[derive(Debug)]
+pub struct Load {
+    reported: Moment,
+    read: Moment,
+    /// By slot.
+    paths: Vec<Option<PathLoad>>,
+}
+
+#[derive(Clone, Debug)]
+struct PathLoad {
+    previous: PathState,
+    window: Window,
+    /// Readings in this window, and those of them in which its queue stood out.
+    readings: u16,
+    congested: u16,
+    trim: Trim,
+    is_loaded: bool,
+    bytes_per_second: f32,
+}
+
+impl Load {
+    pub fn new(now: Moment) -> Self {
+        Self {
+            reported: now,
+            read: now,
+            paths: Vec::new(),
+        }
+    }
+
+    pub fn renew(&mut self, now: Moment) {
+        self.reported = now;
+    }
+
+    pub fn has_ended(&self, now: Moment) -> bool {
+        now - self.reported > ACTIVE
+    }
+
+    pub fn forget(&mut self, slot: u8) {
+        if let Some(path) = self.paths.get_mut(usize::from(slot)) {
+            *path = None;
+        }
+    }
+
+    fn of(&self, slot: u8) -> Option<&PathLoad> {
+        self.paths.get(usize::from(slot))?.as_ref()
+    }
+
+    pub fn is_loaded(&self, slot: u8) -> bool {
+        self.of(slot).is_some_and(|path| path.is_loaded)
+    }
+
+    /// What the path carried in the latest reading.
+    pub fn bytes_per_second(&self, slot: u8) -> Option<f32> {
+        self.of(slot).map(|path| path.bytes_per_second)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + self.paths.capacity() * size_of::<Option<PathLoad>>()
+    }
+
+    /// Takes a reading of the kernel's state, by slot. Tells whether the shares have changed.
+    pub fn observe(&mut self, now: Moment, paths: &mut [Path], states: &[PathState]) -> bool {
+        let span = now - self.read;
+        self.read = now;
+        self.paths.resize(states.len(), None);
+        let mut carrying = Vec::new();
+        for (index, path) in paths.iter_mut().enumerate() {
+            let Some(&state) = states.get(usize::from(path.slot)) else {
+                continue;
+            };
+            let load =
+                self.paths[usize::from(path.slot)].get_or_insert_with(|| PathLoad::new(now, state));
+            let previous = std::mem::replace(&mut load.previous, state);
+            let bytes = state.tx_bytes.wrapping_sub(previous.tx_bytes);
+            let segments = state
+                .tx_segments
+                .wrapping_sub(previous.tx_segments)
+                .max(state.rx_segments.wrapping_sub(previous.rx_segments));
+            load.is_loaded = segments >= LOADED_SEGMENTS;
+            load.bytes_per_second = bytes as f32 / span.as_secs_f32().max(1e-3);
+
+            let answers = state.answers != previous.answers;
+            if answers && path.is_up() {
+                path.liveness.answered();
+                path.delay.smoothed_us = state.rtt_us as f32;
+            } else if answers != path.is_up() && (answers || state.waiting_us != 0) {
+                // The kernel has seen what our own slow checks have yet to.
+                path.check_soon(now);
+            }
+            if !path.is_up() {
+                load.window = Window::new(now);
+            } else if bytes > 0 || state.covered != previous.covered {
+                carrying.push(Reading {
+                    index,
+                    state,
+                    previous,
+                    bytes,
+                    queue_us: 0.0,
+                });
+            }
+        }
+        estimate_queues(paths, &mut carrying);
+        self.judge_loss(now, paths, &carrying);
+        self.trim(span, paths, &carrying)
+    }
+
+    fn judge_loss(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading]) {
+        let shortest_queue = carrying
+            .iter()
+            .map(|reading| reading.queue_us)
+            .fold(f32::INFINITY, f32::min);
+        for reading in carrying {
+            let Reading {
+                index,
+                state,
+                previous,
+                ..
+            } = *reading;
+            let others = carrying.iter().filter(|other| other.index != index);
+            let least_other = others
+                .map(|other| paths[other.index].loss.ratio)
+                .reduce(f32::min);
+            let Some(load) = &mut self.paths[usize::from(paths[index].slot)] else {
+                continue;
+            };
+            let excess_us = reading.queue_us
+                - if least_other.is_some() {
+                    shortest_queue
+                } else {
+                    0.0
+                };
+            load.readings = load.readings.saturating_add(1);
+            load.congested = load
+                .congested
+                .saturating_add((excess_us > CONGESTED_US).into());
+            let lost = state.missing.wrapping_sub(previous.missing) as i32;
+            if let Some(ratio) =
+                load.window
+                    .add(now, state.covered.wrapping_sub(previous.covered), lost)
+            {
+                let excused = load.congested > load.readings / 2
+                    || least_other.is_some_and(|other| other > ratio / 4.0);
+                (load.readings, load.congested) = (0, 0);
+                paths[index].loss.record_data(ratio, excused);
+            }
+        }
+    }
+
+    fn trim(&mut self, span: Duration, paths: &mut [Path], carrying: &[Reading]) -> bool {
+        // A path without a new answer has no new queue to show.
+        let fresh: Vec<_> = carrying
+            .iter()
+            .filter(|reading| reading.state.answers != reading.previous.answers)
+            .collect();
+        let sample = |reading: &&Reading| {
+            let path = &paths[reading.index];
+            let trim = self
+                .of(path.slot)
+                .map_or_else(Trim::default, |load| load.trim);
+            Sample {
+                bytes: reading.bytes,
+                queue_us: reading.queue_us,
+                factor: path.factor,
+                trim,
+            }
+        };
+        let mut samples: Vec<Sample> = fresh.iter().map(sample).collect();
+        adjust(&mut samples, span);
+        let mut changed = false;
+        for (reading, sample) in fresh.iter().zip(samples) {
+            let path = &mut paths[reading.index];
+            changed |= path.factor != sample.factor;
+            path.factor = sample.factor;
+            if let Some(load) = &mut self.paths[usize::from(path.slot)] {
+                load.trim = sample.trim;
+            }
+        }
+        changed
+    }
+}
+
+impl PathLoad {
+    fn new(now: Moment, previous: PathState) -> Self {
+        Self {
+            previous,
+            window: Window::new(now),
+            readings: 0,
+            congested: 0,
+            trim: Trim::default(),
+            is_loaded: false,
+            bytes_per_second: 0.0,
+        }
+    }
+}
+
+/// A path that carried data since the last reading.
+#[derive(Clone, Copy)]
+struct Reading {
+    index: usize,
+    state: PathState,
+    previous: PathState,
+    bytes: u64,
+    queue_us: f32,
+}
+
+/// Estimates each path's queue on the way to the peer. The round trip bounds it, but includes the
+/// queue on the way back, which is the peer's business. The transit times leave that out, but they
+/// are known only relative to each other, and take half of the base delay for granted.
+fn estimate_queues(paths: &[Path], carrying: &mut [Reading]) {
+    let Some(reference) = carrying.first().map(|reading| reading.state.transit_us) else {
+        return;
+    };
+    let base = |reading: &Reading| paths[reading.index].delay.base_us;
+    let round_trip = |reading: &Reading| (reading.state.rtt_us as f32 - base(reading)).max(0.0);
+    let transit = |reading: &Reading| {
+        reading.state.transit_us.wrapping_sub(reference) as i32 as f32 - base(reading) / 2.0
+    };
+    let Some(quickest) = carrying
+        .iter()
+        .min_by(|a, b| transit(a).total_cmp(&transit(b)))
+        .copied()
+    else {
+        return;
+    };
+    for reading in carrying {
+        reading.queue_us =
+            round_trip(reading).min(round_trip(&quickest) + transit(reading) - transit(&quickest));
+    }
+}

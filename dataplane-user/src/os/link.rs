@@ -1,0 +1,233 @@
+//! Network devices.
+
+use std::io;
+
+use braid_maps::Mac;
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+pub use netlink_packet_route::link::LinkFlags;
+use netlink_packet_route::link::{
+    AfSpecInet, AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InetDevConf, InfoData, InfoKind,
+    InfoVeth, LinkAttribute as Attribute, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+};
+use netlink_packet_route::neighbour::{
+    NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
+};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+
+use super::Netlink;
+use super::netlink::unless;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// Of a virtual device: `veth`, `ifb`, `bridge` and so on.
+    pub kind: Option<String>,
+    pub is_ethernet: bool,
+    pub mac: Mac,
+    /// The factory's address where there is one, else the present one.
+    pub permanent_mac: Mac,
+    pub mtu: u32,
+    /// `Promisc` and `Allmulti` are set only if they were asked for by flag.
+    pub flags: LinkFlags,
+    /// Whether anything at all, such as a bridge, has made the device promiscuous.
+    pub promiscuous: bool,
+    /// The bridge or bond that the device is a port of.
+    pub master: Option<u32>,
+    /// The device that this one sits on, in this namespace.
+    pub parent: Option<u32>,
+    pub xdp_program: Option<u32>,
+}
+
+impl Link {
+    pub fn is_up(&self) -> bool {
+        self.flags.contains(LinkFlags::Up)
+    }
+
+    pub fn has_carrier(&self) -> bool {
+        self.flags.contains(LinkFlags::Up | LinkFlags::LowerUp)
+    }
+}
+
+impl From<LinkMessage> for Link {
+    fn from(
+        LinkMessage {
+            header, attributes, ..
+        }: LinkMessage,
+    ) -> Self {
+        let is_ethernet = header.link_layer_type == LinkLayerType::Ether;
+        let mut link = Self {
+            index: header.index,
+            flags: header.flags,
+            is_ethernet,
+            ..Self::default()
+        };
+        let mac = |bytes: Vec<u8>| bytes.try_into().ok().map(Mac::new);
+        let (mut permanent, mut parent_is_elsewhere) = (None, false);
+        for attribute in attributes {
+            match attribute {
+                Attribute::IfName(name) => link.name = name,
+                Attribute::Address(bytes) => link.mac = mac(bytes).unwrap_or_default(),
+                Attribute::PermAddress(bytes) => permanent = mac(bytes),
+                Attribute::Mtu(mtu) => link.mtu = mtu,
+                Attribute::Promiscuity(count) => link.promiscuous = count > 0,
+                Attribute::Controller(index) => link.master = Some(index),
+                Attribute::Link(index) => link.parent = Some(index),
+                Attribute::LinkNetNsId(_) => parent_is_elsewhere = true,
+                Attribute::LinkInfo(info) => {
+                    link.kind = info.iter().find_map(|info| {
+                        if let LinkInfo::Kind(kind) = info {
+                            Some(kind.to_string())
+                        } else {
+                            None
+                        }
+                    });
+                }
+                Attribute::Xdp(xdp) => {
+                    link.xdp_program = xdp.iter().find_map(|xdp| {
+                        if let LinkXdp::ProgId(id) = xdp {
+                            Some(*id)
+                        } else {
+                            None
+                        }
+                    });
+                }
+                _ => {}
+            }
+        }
+        link.permanent_mac = permanent.unwrap_or(link.mac);
+        link.parent = link.parent.filter(|_| !parent_is_elsewhere);
+        link
+    }
+}
+
+fn message(index: u32, attributes: Vec<Attribute>) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    message.header.index = index;
+    message.attributes = attributes;
+    message
+}
+
+impl Netlink {
+    pub fn links(&self) -> io::Result<Vec<Link>> {
+        let replies = self.dump(Message::GetLink(LinkMessage::default()))?;
+        Ok(replies
+            .into_iter()
+            .filter_map(|reply| {
+                if let Message::NewLink(link) = reply {
+                    Some(link.into())
+                } else {
+                    None
+                }
+            })
+            .collect())
+    }
+
+    /// Makes a device that has offloads and no queue, and whose own transmit path is never used:
+    /// an ifb, or on a kernel without that, a veth whose twin is named `twin`.
+    pub fn add_interface(&self, name: &str, mac: Mac, twin: &str) -> io::Result<()> {
+        let add = |info| {
+            let attributes = vec![
+                Attribute::IfName(name.into()),
+                Attribute::Address(mac.octets.into()),
+                Attribute::LinkInfo(info),
+            ];
+            self.change(
+                Message::NewLink(message(0, attributes)),
+                NLM_F_CREATE | NLM_F_EXCL,
+            )
+        };
+        match add(vec![LinkInfo::Kind(InfoKind::Ifb)]) {
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+                let twin = message(0, vec![Attribute::IfName(twin.into())]);
+                add(vec![
+                    LinkInfo::Kind(InfoKind::Veth),
+                    LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(twin))),
+                ])
+            }
+            result => result,
+        }
+    }
+
+    /// Brings up a veth's twin, which gives the interface its carrier, without any address.
+    pub fn raise_twin(&self, index: u32) -> io::Result<()> {
+        let no_address = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
+        unless(
+            libc::EAFNOSUPPORT,
+            self.set(index, Attribute::AfSpecUnspec(vec![no_address])),
+        )?;
+        self.set_flags(index, LinkFlags::Up, LinkFlags::empty())
+    }
+
+    /// Makes the device answer ARP only for its own addresses, and ask only with them.
+    pub fn keep_arp_to_itself(&self, index: u32) -> io::Result<()> {
+        let mut settings = InetDevConf::default();
+        settings.arp_ignore = 1;
+        settings.arp_announce = 2;
+        self.set(
+            index,
+            Attribute::AfSpecUnspec(vec![AfSpecUnspec::Inet(vec![AfSpecInet::DevConfRequest(
+                settings,
+            )])]),
+        )
+    }
+
+    pub fn delete_link(&self, index: u32) -> io::Result<()> {
+        unless(
+            libc::ENODEV,
+            self.change(Message::DelLink(message(index, Vec::new())), 0),
+        )
+    }
+
+    pub fn set_flags(&self, index: u32, on: LinkFlags, off: LinkFlags) -> io::Result<()> {
+        if (on | off).is_empty() {
+            return Ok(());
+        }
+        let mut message = message(index, Vec::new());
+        message.header.flags = on;
+        message.header.change_mask = on | off;
+        self.change(Message::SetLink(message), 0)
+    }
+
+    pub fn set_mtu(&self, index: u32, mtu: u32) -> io::Result<()> {
+        self.set(index, Attribute::Mtu(mtu))
+    }
+
+    pub fn set_mac(&self, index: u32, mac: Mac) -> io::Result<()> {
+        self.set(index, Attribute::Address(mac.octets.into()))
+    }
+
+    fn set(&self, index: u32, attribute: Attribute) -> io::Result<()> {
+        self.change(Message::SetLink(message(index, vec![attribute])), 0)
+    }
+
+    /// Lets frames for `mac` through the NIC's filter. Unlike a socket's, this entry outlives us.
+    pub fn admit_mac(&self, index: u32, mac: Mac) -> io::Result<()> {
+        unless(
+            libc::EEXIST,
+            self.change(
+                Message::NewNeighbour(filter_entry(index, mac)),
+                NLM_F_CREATE | NLM_F_EXCL,
+            ),
+        )
+    }
+
+    pub fn withdraw_mac(&self, index: u32, mac: Mac) -> io::Result<()> {
+        unless(
+            libc::ENOENT,
+            self.change(Message::DelNeighbour(filter_entry(index, mac)), 0),
+        )
+    }
+}
+
+fn filter_entry(index: u32, mac: Mac) -> NeighbourMessage {
+    let mut entry = NeighbourMessage::default();
+    entry.header.family = AddressFamily::Bridge;
+    entry.header.ifindex = index;
+    entry.header.state = NeighbourState::Permanent;
+    entry.header.flags = NeighbourFlags::Own;
+    entry
+        .attributes
+        .push(NeighbourAttribute::LinkLayerAddress(mac.octets.into()));
+    entry
+}

@@ -1,0 +1,30 @@
+//! The kernel's networking, apart from BPF: netlink, ethtool and packet sockets.
+
+mod address;
+pub mod ethtool;
+mod link;
+mod monitor;
+mod netlink;
+mod packet;
+mod route;
+mod tc;
+
+pub use address::Address;
+pub use link::{Link, LinkFlags};
+pub use monitor::Monitor;
+pub use netlink::Netlink;
+pub use packet::PacketSocket;
+pub use route::HostRoute;
+pub use tc::{Direction, Filter};
+
+use std::io;
+use std::os::fd::AsRawFd;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Lets the runtime wait for something that owns a descriptor to become readable.
+pub fn watch<T: AsRawFd>(owner: T) -> io::Result<AsyncFd<T>> {
+    // SAFETY: our sockets and ring buffers keep one descriptor open for as long as they live.
+    Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
+}

@@ -1,0 +1,114 @@
+//! The clsact qdisc and its filters, for kernels without TCX.
+
+use std::io;
+
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_packet_route::tc::{TcAttribute, TcFilterBpfOption, TcHandle, TcMessage, TcOption};
+
+use super::Netlink;
+use super::netlink::unless;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Ingress,
+    Egress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub priority: u16,
+    pub handle: u32,
+    /// `bpf`, `u32` and so on.
+    pub kind: String,
+    /// The name and the id of a `bpf` filter's program.
+    pub program_name: Option<String>,
+    pub program: Option<u32>,
+}
+
+impl Netlink {
+    /// In the order in which they run.
+    pub fn filters(&self, device: u32, direction: Direction) -> io::Result<Vec<Filter>> {
+        let mut request = TcMessage::with_index(device as i32);
+        let minor = match direction {
+            Direction::Ingress => TcHandle::MIN_INGRESS,
+            Direction::Egress => TcHandle::MIN_EGRESS,
+        };
+        request.header.parent = TcHandle {
+            major: TcHandle::CLSACT.major,
+            minor,
+        };
+        let filters = self
+            .dump(Message::GetTrafficFilter(request))?
+            .into_iter()
+            .filter_map(read);
+        // Each priority is listed once by itself, without a handle.
+        Ok(filters.filter(|filter| filter.handle != 0).collect())
+    }
+
+    /// Whether the device has a clsact or an ingress qdisc.
+    pub fn has_clsact(&self, device: u32) -> io::Result<bool> {
+        let is_clsact = |reply: &Message| matches!(reply, Message::NewQueueDiscipline(qdisc) if qdisc.header.index == device as i32 && qdisc.header.parent == TcHandle::CLSACT);
+        Ok(self
+            .dump(Message::GetQueueDiscipline(TcMessage::default()))?
+            .iter()
+            .any(is_clsact))
+    }
+
+    pub fn add_clsact(&self, device: u32) -> io::Result<()> {
+        unless(
+            libc::EEXIST,
+            self.change(
+                Message::NewQueueDiscipline(clsact(device)),
+                NLM_F_CREATE | NLM_F_EXCL,
+            ),
+        )
+    }
+
+    pub fn delete_clsact(&self, device: u32) -> io::Result<()> {
+        self.change(Message::DelQueueDiscipline(clsact(device)), 0)
+    }
+}
+
+fn clsact(device: u32) -> TcMessage {
+    let mut message = TcMessage::with_index(device as i32);
+    message.header.parent = TcHandle::CLSACT;
+    message.header.handle = TcHandle {
+        major: TcHandle::CLSACT.major,
+        minor: 0,
+    };
+    message.attributes.push(TcAttribute::Kind("clsact".into()));
+    message
+}
+
+fn read(reply: Message) -> Option<Filter> {
+    let Message::NewTrafficFilter(TcMessage {
+        header, attributes, ..
+    }) = reply
+    else {
+        return None;
+    };
+    let mut filter = Filter {
+        priority: (header.info >> 16) as u16,
+        handle: header.handle.into(),
+        ..Filter::default()
+    };
+    for attribute in attributes {
+        match attribute {
+            TcAttribute::Kind(kind) => filter.kind = kind,
+            TcAttribute::Options(options) => {
+                for option in options {
+                    match option {
+                        TcOption::Bpf(TcFilterBpfOption::ProgName(name)) => {
+                            filter.program_name = Some(name)
+                        }
+                        TcOption::Bpf(TcFilterBpfOption::ProgId(id)) => filter.program = Some(id),
+                        _ => {}
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    Some(filter)
+}

@@ -1,0 +1,101 @@
+//! Per-CPU counters. Their names are part of status and metrics: append, and rename none.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Defines an enum, and a map entry with one named counter for each variant.
+macro_rules! counters {
+    ($(#[$doc:meta])* $kind:ident in $entry:ident {
+        $($(#[$about:meta])* $variant:ident => $field:ident,)*
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u32)]
+        pub enum $kind {
+            $($(#[$about])* $variant,)*
+        }
+
+        #[derive(Clone, Copy, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct $entry {
+            $(pub $field: u64,)*
+        }
+
+        impl $entry {
+            /// In the order of the variants and of the fields.
+            pub const NAMES: &[&str] = &[$(stringify!($field)),*];
+
+            #[inline(always)]
+            pub fn add(&mut self, kind: $kind) {
+                let counters: &mut [u64; Self::NAMES.len()] = bytemuck::must_cast_mut(self);
+                // Arithmetic on a known bound, which the verifier follows where it loses a branch.
+                let index = core::hint::black_box(kind as usize);
+                if let Some(counter) = counters.get_mut(index) {
+                    *counter += 1;
+                }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Why a frame was dropped.
+    Drop in Drops {
+        /// Shorter than its headers.
+        Truncated => truncated,
+        /// No rail could take it.
+        NoPath => no_path,
+        /// Sent through the interface with a VLAN tag of its own.
+        AlreadyTagged => already_tagged,
+        /// The kernel could not rewrite it, for want of memory.
+        RewriteFailed => rewrite_failed,
+        /// Meant for another of our rails, and flooded by a switch.
+        WrongRail => wrong_rail,
+        /// Our own broadcast, heard on another rail.
+        OwnBroadcast => own_broadcast,
+        /// A broadcast that another lane delivered.
+        DuplicateBroadcast => duplicate_broadcast,
+        /// The later copy of a protected packet.
+        DuplicateCopy => duplicate_copy,
+        /// A duplicate ACK that reported a late burst as missing.
+        WithheldAck => withheld_ack,
+        /// A control frame that makes no sense.
+        Malformed => malformed,
+        /// A control frame of a later wire format.
+        UnknownVersion => unknown_version,
+        OtherCluster => other_cluster,
+        /// A control frame on a VLAN that it was not sent on, or that the rail does not have.
+        WrongVlan => wrong_vlan,
+        /// A control frame that was not signed with one of our keys.
+        Unauthenticated => unauthenticated,
+        /// A control frame that was seen before, or that answers no probe.
+        Replayed => replayed,
+    }
+}
+
+counters! {
+    /// Something worth counting that drops no frame.
+    Count in Counts {
+        ProbeSent => probes_sent,
+        ProbeAnswered => probes_answered,
+        ProbeAnsweredInXdp => probes_answered_in_xdp,
+        /// A round of probes that could not be made, for want of memory.
+        RoundFailed => probe_rounds_failed,
+        /// A TCP packet sent on a second path because no path had been checked lately.
+        WaryCopy => wary_copies,
+        Protected => protected,
+        /// A packet that a rule protects, but that had no room for the trailer or no second path.
+        Unprotected => unprotected,
+        /// An ACK sent without the SACK option that reported a late burst as missing.
+        SackBlanked => sacks_blanked,
+        /// A gap in a TCP stream that was shown to the sender as a real loss.
+        GapShown => gaps_shown,
+    }
+}
+
+/// Bytes of data through one rail.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Traffic {
+    pub tx_bytes: u64,
+    pub rx_bytes: u64,
+}

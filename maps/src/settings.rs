@@ -1,0 +1,122 @@
+//! What the kernel programs know about their own node and its links.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Key, Mac, VlanId, limits};
+
+/// The one entry of the `settings` map. Only the daemon writes it.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    pub layout_version: u32,
+    /// Of the interface.
+    pub ifindex: u32,
+    /// Of the interface.
+    pub mac: Mac,
+    pub mtu: u16,
+    pub cluster: u32,
+    /// Drawn when the maps are made, so that peers can tell when counters and clocks start anew.
+    pub epoch: u32,
+    /// Until when, on the monotonic clock, the daemon's verdicts hold. A path that a dead daemon
+    /// left marked down must be able to return.
+    pub lease_ns: u64,
+    pub probe_interval_us: u32,
+    /// 0 or 1.
+    pub hints: u8,
+    pub key_count: u8,
+    pub rule_count: u8,
+    pub flood_count: u8,
+    /// The first signs, and both verify.
+    pub keys: [Key; 2],
+    pub rails: [Rail; limits::RAILS],
+    /// Where a broadcast is sent.
+    pub flood: [Lane; limits::FLOOD_LANES],
+    pub rules: [Rule; limits::RULES],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rail {
+    /// 0 while there is no such rail.
+    pub ifindex: u32,
+    /// This rail's own place in the table.
+    pub number: u8,
+    pub flags: u8,
+    pub reserved: u16,
+}
+
+impl Rail {
+    /// The NIC has an IPv4 address of its own, and so a use for broadcasts.
+    pub const HAS_ADDRESS: u8 = 1;
+    /// The driver can send from XDP.
+    pub const XDP_SENDS: u8 = 2;
+}
+
+/// One VLAN on one rail. The `lanes` map has an entry for each of the node's lanes, which gives
+/// the lane that speaks to plain hosts for all those that share a broadcast domain with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(C, align(4))]
+pub struct Lane {
+    pub rail: u16,
+    /// 0 is untagged.
+    pub vlan: u16,
+}
+
+impl Lane {
+    /// No lane at all.
+    pub const NONE: Self = Self {
+        rail: 0xffff,
+        vlan: 0,
+    };
+    /// Behind the interface, as a bridged guest is.
+    pub const LOCAL: Self = Self {
+        rail: 0xfffe,
+        vlan: 0,
+    };
+
+    pub fn new(rail: u8, vlan: Option<VlanId>) -> Self {
+        Self {
+            rail: rail.into(),
+            vlan: VlanId::raw(vlan),
+        }
+    }
+}
+
+/// What the kernel has learned about a source MAC that is not a rail's.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Host {
+    /// The lane on which its broadcasts are accepted in the low half, and the millisecond of the
+    /// latest one in the high half. One word, so that CPUs can race for it.
+    pub elected: u64,
+    /// Where its unicast frames last came from.
+    pub lane: Lane,
+    pub reserved: u32,
+}
+
+/// One `[[rule]]`, or one of its port ranges.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rule {
+    pub max_size: u32,
+    pub first_port: u16,
+    pub last_port: u16,
+    /// An IP protocol number, or [`Self::ANY`].
+    pub protocol: u16,
+    /// Or [`Self::ANY`].
+    pub dscp: u16,
+    /// A [`Mode`].
+    pub mode: u32,
+}
+
+impl Rule {
+    pub const ANY: u16 = 0xffff;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Mode {
+    Stripe,
+    Flow,
+    Protect,
+}

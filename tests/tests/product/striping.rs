@@ -1,0 +1,92 @@
+//! One flow over all rails.
+
+use anyhow::Result;
+use braid_lab::{Cluster, Fault, Host, Lab, State, Stream, Tcp};
+use braid_tests::{braid, require};
+
+const MEGABYTE: u64 = 1 << 20;
+
+/// Sends a checksummed stream, and returns the bytes that each path to the receiver carried.
+fn carried(lab: &Lab, tcp: impl Fn(&Host) -> Tcp) -> Result<Vec<u64>> {
+    let [a, b] = lab.first_hosts();
+    let stream = Stream::start_with(a, b, tcp(b))?;
+    stream.wait_for_more(16 * MEGABYTE)?;
+    stream.finish()?;
+    Ok(a.status()?.paths("n2").iter().map(|path| path.tx_bytes).collect())
+}
+
+/// Measurements move the shares a little, and on a busy machine more.
+fn assert_all_used(bytes: &[u64], paths: usize) {
+    let mean = bytes.iter().sum::<u64>() / paths as u64;
+    assert!(bytes.len() == paths && bytes.iter().all(|&path| path > mean / 4), "{bytes:?}");
+}
+
+#[test]
+fn one_flow_uses_every_rail() -> Result<()> {
+    require!();
+    for rails in [2, 8] {
+        let lab = Cluster::new(2, rails).start(braid())?;
+        assert_all_used(&carried(&lab, |b| Tcp::to(b.ip()))?, rails);
+    }
+    Ok(())
+}
+
+#[test]
+fn one_ipv6_flow_uses_every_rail_and_vlan_of_trunks_with_jumbo_frames() -> Result<()> {
+    require!();
+    let cluster = Cluster::new(2, 2).ipv6().trunks().vlans([101, 102, 103]).mtu(9000);
+    let lab = cluster.real_frames().start(braid())?;
+    assert_all_used(&carried(&lab, |b| Tcp::to(b.ip6()))?, 6);
+    assert_eq!(lab.host("n2").counters()?.get("TcpInCsumErrors"), 0);
+    Ok(())
+}
+
+#[test]
+fn one_flow_uses_all_of_64_paths() -> Result<()> {
+    require!();
+    let lab = Cluster::one_switch(2, 8).start(braid())?;
+    assert_all_used(&carried(&lab, |b| Tcp::to(b.ip()))?, 64);
+    Ok(())
+}
+
+#[test]
+fn iperf3_and_ping_work_unmodified() -> Result<()> {
+    require!("iperf3", "ping");
+    let lab = Cluster::new(2, 2).ipv6().start(braid())?;
+    let [a, b] = lab.first_hosts();
+    a.iperf3(b, b.ip(), "--bytes 16M")?;
+    assert_all_used(&a.sent_bytes()?, 2);
+    // The large ones travel as fragments.
+    for (address, size) in [(b.ip(), 56), (b.ip(), 20_000), (b.ip6(), 56), (b.ip6(), 20_000)] {
+        a.wait_until_reaches(address)?;
+        let ping = a.ping(address, &format!("-c 5 -i 0.01 -s {size}"))?;
+        assert_eq!((ping.received, ping.duplicates), (5, 0), "{size} bytes to {address}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stream_outlives_the_cut_of_each_rail_and_of_all() -> Result<()> {
+    require!();
+    let lab = Cluster::new(2, 2).start(braid())?;
+    let [a, b] = lab.first_hosts();
+    let stream = Stream::start(a, b)?;
+    stream.wait_for_more(MEGABYTE)?;
+
+    lab.rail("n1", 1).fault(Fault::Cut)?;
+    a.wait_for_paths("n2", "eth1", State::Down)?;
+    stream.wait_for_more(16 * MEGABYTE)?;
+    lab.rail("n1", 2).fault(Fault::Cut)?;
+    a.wait_for_paths("n2", "eth2", State::Down)?;
+
+    lab.rail("n1", 1).restore()?;
+    a.wait_for_paths("n2", "eth1", State::Up)?;
+    stream.wait_for_more(16 * MEGABYTE)?;
+    lab.rail("n1", 2).restore()?;
+    lab.wait_until_all_up()?;
+    let before = a.sent_bytes()?;
+    stream.wait_for_more(16 * MEGABYTE)?;
+    let after = a.sent_bytes()?;
+    assert_all_used(&[after[0] - before[0], after[1] - before[1]], 2);
+    stream.finish().map(drop)
+}

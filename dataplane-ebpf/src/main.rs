@@ -23,7 +23,7 @@ mod xdp;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
-use aya_ebpf::bindings::{BPF_F_INGRESS, TC_ACT_STOLEN, TC_ACT_UNSPEC};
+use aya_ebpf::bindings::{BPF_F_INGRESS, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::helpers::bpf_redirect;
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
@@ -79,11 +79,16 @@ fn tc_verdict(context: &TcContext, result: Result) -> i32 {
         Ok(Verdict::Pass) => TC_ACT_UNSPEC,
         Ok(Verdict::Send(ifindex)) => redirect(ifindex, 0),
         Ok(Verdict::Deliver(ifindex)) => redirect(ifindex, BPF_F_INGRESS.into()),
-        Ok(Verdict::Spent) => TC_ACT_STOLEN,
+        // No device has index 0, so this discards the packet and reports success. TCX knows no
+        // `TC_ACT_STOLEN`, and TCP takes `TC_ACT_SHOT` for local congestion and slows down.
+        Ok(Verdict::Spent) => redirect(0, 0),
         Err(reason) => {
             dropped(context, reason);
-            // TCP takes `TC_ACT_SHOT` for local congestion, and would slow down for a withheld ACK.
-            TC_ACT_STOLEN
+            if reason == Drop::WithheldAck {
+                redirect(0, 0)
+            } else {
+                TC_ACT_SHOT
+            }
         }
     }
 }

@@ -12,13 +12,20 @@ fn carried(lab: &Lab, tcp: impl Fn(&Host) -> Tcp) -> Result<Vec<u64>> {
     let stream = Stream::start_with(a, b, tcp(b))?;
     stream.wait_for_more(16 * MEGABYTE)?;
     stream.finish()?;
-    Ok(a.status()?.paths("n2").iter().map(|path| path.tx_bytes).collect())
+    Ok(a.status()?
+        .paths("n2")
+        .iter()
+        .map(|path| path.tx_bytes)
+        .collect())
 }
 
 /// Measurements move the shares a little, and on a busy machine more.
 fn assert_all_used(bytes: &[u64], paths: usize) {
     let mean = bytes.iter().sum::<u64>() / paths as u64;
-    assert!(bytes.len() == paths && bytes.iter().all(|&path| path > mean / 4), "{bytes:?}");
+    assert!(
+        bytes.len() == paths && bytes.iter().all(|&path| path > mean / 4),
+        "{bytes:?}"
+    );
 }
 
 #[test]
@@ -34,7 +41,11 @@ fn one_flow_uses_every_rail() -> Result<()> {
 #[test]
 fn one_ipv6_flow_uses_every_rail_and_vlan_of_trunks_with_jumbo_frames() -> Result<()> {
     require!();
-    let cluster = Cluster::new(2, 2).ipv6().trunks().vlans([101, 102, 103]).mtu(9000);
+    let cluster = Cluster::new(2, 2)
+        .ipv6()
+        .trunks()
+        .vlans([101, 102, 103])
+        .mtu(9000);
     let lab = cluster.real_frames().start(braid())?;
     assert_all_used(&carried(&lab, |b| Tcp::to(b.ip6()))?, 6);
     assert_eq!(lab.host("n2").counters()?.get("TcpInCsumErrors"), 0);
@@ -57,10 +68,19 @@ fn iperf3_and_ping_work_unmodified() -> Result<()> {
     a.iperf3(b, b.ip(), "--bytes 16M")?;
     assert_all_used(&a.sent_bytes()?, 2);
     // The large ones travel as fragments.
-    for (address, size) in [(b.ip(), 56), (b.ip(), 20_000), (b.ip6(), 56), (b.ip6(), 20_000)] {
+    for (address, size) in [
+        (b.ip(), 56),
+        (b.ip(), 20_000),
+        (b.ip6(), 56),
+        (b.ip6(), 20_000),
+    ] {
         a.wait_until_reaches(address)?;
         let ping = a.ping(address, &format!("-c 5 -i 0.01 -s {size}"))?;
-        assert_eq!((ping.received, ping.duplicates), (5, 0), "{size} bytes to {address}");
+        assert_eq!(
+            (ping.received, ping.duplicates),
+            (5, 0),
+            "{size} bytes to {address}"
+        );
     }
     Ok(())
 }

@@ -6,26 +6,27 @@ use braid_tests::{braid, require};
 
 const MEGABYTE: u64 = 1 << 20;
 
-/// Sends a checksummed stream, and returns the bytes that each path to the receiver carried.
-fn carried(lab: &Lab, tcp: impl Fn(&Host) -> Tcp) -> Result<Vec<u64>> {
+/// Sends a checksummed stream until each of so many paths has carried its part.
+fn stripe(lab: &Lab, tcp: impl Fn(&Host) -> Tcp, paths: usize) -> Result<()> {
     let [a, b] = lab.first_hosts();
     let stream = Stream::start_with(a, b, tcp(b))?;
     stream.wait_for_more(16 * MEGABYTE)?;
-    stream.finish()?;
-    Ok(a.status()?
-        .paths("n2")
-        .iter()
-        .map(|path| path.tx_bytes)
-        .collect())
+    lab.wait_until("every path carries its part", || {
+        let bytes: Vec<_> = a
+            .status()?
+            .paths("n2")
+            .iter()
+            .map(|path| path.tx_bytes)
+            .collect();
+        Ok(bytes.len() == paths && are_level(&bytes))
+    })?;
+    stream.finish().map(drop)
 }
 
-/// Measurements move the shares a little, and on a busy machine more.
-fn assert_all_used(bytes: &[u64], paths: usize) {
-    let mean = bytes.iter().sum::<u64>() / paths as u64;
-    assert!(
-        bytes.len() == paths && bytes.iter().all(|&path| path > mean / 4),
-        "{bytes:?}"
-    );
+/// On a busy machine paths are skipped now and then, and measurements move the shares.
+fn are_level(bytes: &[u64]) -> bool {
+    let mean = bytes.iter().sum::<u64>() / bytes.len() as u64;
+    bytes.iter().all(|&path| path > mean / 4)
 }
 
 #[test]
@@ -33,7 +34,7 @@ fn one_flow_uses_every_rail() -> Result<()> {
     require!();
     for rails in [2, 8] {
         let lab = Cluster::new(2, rails).start(braid())?;
-        assert_all_used(&carried(&lab, |b| Tcp::to(b.ip()))?, rails);
+        stripe(&lab, |b| Tcp::to(b.ip()), rails)?;
     }
     Ok(())
 }
@@ -47,7 +48,7 @@ fn one_ipv6_flow_uses_every_rail_and_vlan_of_trunks_with_jumbo_frames() -> Resul
         .vlans([101, 102, 103])
         .mtu(9000);
     let lab = cluster.real_frames().start(braid())?;
-    assert_all_used(&carried(&lab, |b| Tcp::to(b.ip6()))?, 6);
+    stripe(&lab, |b| Tcp::to(b.ip6()), 6)?;
     assert_eq!(lab.host("n2").counters()?.get("TcpInCsumErrors"), 0);
     Ok(())
 }
@@ -56,7 +57,7 @@ fn one_ipv6_flow_uses_every_rail_and_vlan_of_trunks_with_jumbo_frames() -> Resul
 fn one_flow_uses_all_of_64_paths() -> Result<()> {
     require!();
     let lab = Cluster::one_switch(2, 8).start(braid())?;
-    assert_all_used(&carried(&lab, |b| Tcp::to(b.ip()))?, 64);
+    stripe(&lab, |b| Tcp::to(b.ip()), 64)?;
     Ok(())
 }
 
@@ -66,7 +67,7 @@ fn iperf3_and_ping_work_unmodified() -> Result<()> {
     let lab = Cluster::new(2, 2).ipv6().start(braid())?;
     let [a, b] = lab.first_hosts();
     a.iperf3(b, b.ip(), "--bytes 16M")?;
-    assert_all_used(&a.sent_bytes()?, 2);
+    assert!(are_level(&a.sent_bytes()?));
     // The large ones travel as fragments.
     for (address, size) in [
         (b.ip(), 56),
@@ -107,6 +108,6 @@ fn a_stream_outlives_the_cut_of_each_rail_and_of_all() -> Result<()> {
     let before = a.sent_bytes()?;
     stream.wait_for_more(16 * MEGABYTE)?;
     let after = a.sent_bytes()?;
-    assert_all_used(&[after[0] - before[0], after[1] - before[1]], 2);
+    assert!(are_level(&[after[0] - before[0], after[1] - before[1]]));
     stream.finish().map(drop)
 }

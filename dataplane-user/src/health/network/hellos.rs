@@ -15,6 +15,7 @@ use crate::snapshot::Event;
 /// A change is told this many times, in case a frame is lost.
 const ANNOUNCEMENTS: u8 = 3;
 /// How far a hello may lag behind the newest, as those of one round do on their various lanes.
+/// One hello also arrives on several rails, if they share a switch.
 const SKEW_NS: u64 = 1_000_000_000;
 
 #[derive(Debug, Default)]
@@ -164,9 +165,7 @@ impl Network {
         // It has restarted, or this is a replay from before it did. Only a probe can tell.
         let is_other_epoch = peer.has_spoken() && header.epoch != peer.epoch;
         let is_newest = !is_other_epoch && header.sent_ns > peer.stamp;
-        if !is_other_epoch
-            && (header.sent_ns == peer.stamp || header.sent_ns.saturating_add(SKEW_NS) < peer.stamp)
-        {
+        if !is_other_epoch && header.sent_ns.saturating_add(SKEW_NS) < peer.stamp {
             return Err(Drop::Replayed);
         }
         if is_goodbye {
@@ -202,7 +201,7 @@ impl Network {
         if is_newest || new_slot.is_some() && !is_other_epoch {
             changed |= peer.take_vlans(id.peer_rail, &vlans);
         }
-        if to_all && new_slot.is_some() || header.flags & flag::SOLICIT != 0 && !is_other_epoch {
+        if to_all && new_slot.is_some() || header.flags & flag::SOLICIT != 0 && is_newest {
             peer.hello_due = peer.hello_due.min(answer_at);
         }
         if let Some(path) = peer.paths.iter_mut().find(|path| path.id == id)

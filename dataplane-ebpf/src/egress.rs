@@ -53,7 +53,8 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &mut Peer, ethertype: u16) -> Re
     let slot = select::choose(peer, &request).slot().ok_or(Drop::NoPath)?;
     let (path, state) = peer.path(slot).ok_or(Drop::NoPath)?;
     select::charge(peer.state, path, state, &request);
-    let starts_round = probes::claim_round(settings, peer.state, now);
+    let starts_round =
+        probes::claim_round(settings, peer, slot, request.need == Need::Bandwidth, now);
 
     // A stalled TCP sends too little to trigger probes, so its next try must not be lost as well.
     let wary = peer.state.wary != 0

@@ -9,7 +9,7 @@ use crate::egress::device;
 use crate::frame::{Frame, Skb};
 use crate::peer::Peer;
 use crate::time::{Time, age};
-use crate::{Result, Verdict, atomic, maps};
+use crate::{Result, Verdict, atomic, maps, select};
 
 /// How late an answer may be beyond its path's usual round trip.
 const SLACK_US: u32 = 3000;
@@ -40,16 +40,35 @@ pub fn are_stale(peer: &State, now: Time) -> bool {
 }
 
 /// Whether this packet is the one that starts the next round.
+///
+/// TCP sends when a queue has just drained, so most probes find the queues empty. Only the one right
+/// behind the data shows how long a burst takes. A round therefore waits a little for a striped
+/// burst on a path that has not had that turn.
 #[inline(always)]
-pub fn claim_round(settings: &Settings, peer: &mut State, now: Time) -> bool {
+pub fn claim_round(
+    settings: &Settings,
+    peer: &mut Peer,
+    slot: u8,
+    is_striped: bool,
+    now: Time,
+) -> bool {
     let interval = u64::from(settings.probe_interval_us) * 1000;
-    let previous = peer.round_ns;
-    let claimed =
-        now.ns >= previous + interval && atomic::replace(&mut peer.round_ns, previous, now.ns);
-    if claimed {
-        peer.wary = (now.ns >= previous + interval + interval / 2).into();
+    let (previous, turn) = (peer.state.round_ns, 1 << (slot % 32));
+    let grace = if is_striped && peer.state.sampled & turn != 0 {
+        interval / 4
+    } else {
+        0
+    };
+    if now.ns < previous + interval + grace
+        || !atomic::replace(&mut peer.state.round_ns, previous, now.ns)
+    {
+        return false;
     }
-    claimed
+    peer.state.wary = (now.ns >= previous + interval + interval / 2).into();
+    let sampled = peer.state.sampled | turn;
+    let all_have_had_it = sampled.count_ones() >= u32::from(peer.route.stripes).min(32);
+    peer.state.sampled = if all_have_had_it { 0 } else { sampled };
+    true
 }
 
 pub struct Round {
@@ -108,6 +127,7 @@ fn send_all(skb: Skb, settings: &Settings, peer: &Peer, round: &Round) -> u32 {
     };
     peer.for_each(|path, state| {
         start_waiting(state, round);
+        select::keep_up(peer.state, state);
         if path.slot != round.data_slot {
             let ifindex = write(skb, settings, path, state, &mut probe);
             if ifindex != 0 {

@@ -66,8 +66,8 @@ const HELD: u32 = 8;
 const SILENT: u32 = 16;
 /// Costs are fractions with this many bits.
 const COST_SHIFT: u32 = 6;
-/// A striped path is never this many bytes ahead, so one that seems to be is far behind instead.
-const MOST_AHEAD: u32 = 1 << 20;
+/// A path leads by at most a few bursts on the costliest path. One that seems further ahead is behind.
+const MOST_AHEAD: u32 = 1 << 28;
 const LARGEST_BURST: u32 = 1 << 16;
 
 #[inline(always)]
@@ -85,13 +85,15 @@ fn duration(path: &Path, len: u32) -> u32 {
 
 /// How far the path is ahead of the clock. A path that sat out earns no credit for it.
 #[inline(always)]
-fn lead(peer: &State, path: &Path, state: &PathState) -> u32 {
+fn lead(peer: &State, state: &PathState) -> u32 {
     let lead = state.finish.wrapping_sub(peer.clock);
-    if lead > duration(path, MOST_AHEAD) {
-        0
-    } else {
-        lead
-    }
+    if lead > MOST_AHEAD { 0 } else { lead }
+}
+
+/// Keeps a path that sits out from falling so far behind that its time wraps.
+#[inline(always)]
+pub fn keep_up(peer: &State, state: &mut PathState) {
+    state.finish = peer.clock.wrapping_add(lead(peer, state));
 }
 
 #[inline(always)]
@@ -107,7 +109,7 @@ fn earliest(peer: &mut Peer, request: &Request) -> Choice {
     let (mut best, mut least_lead) = (Choice::NONE, Choice::NONE);
     peer.for_each(|path, state| {
         let rank = rank(peer.state, path, state, request);
-        let lead = u64::from(lead(peer.state, path, state));
+        let lead = u64::from(lead(peer.state, state));
         // Paths that share a rail share its queue. Without this term they would often take their
         // turns one after another, while the other rails idle.
         let recent = |history: u64, rail: u8| history >> (rail % 8 * 8) & 0xff;
@@ -157,7 +159,7 @@ pub fn backup(peer: &Peer, first: &Path, request: &Request) -> Choice {
 /// Charges a burst to the path that carries it.
 #[inline(always)]
 pub fn charge(peer: &mut State, path: &Path, state: &mut PathState, request: &Request) {
-    let lead = lead(peer, path, state);
+    let lead = lead(peer, state);
     match request.need {
         Need::Bandwidth => {
             let remember = |history: u64, rail: u8| {

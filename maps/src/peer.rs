@@ -105,7 +105,8 @@ pub struct State {
     pub wary: u32,
     /// Of the next protected packet.
     pub sequence: u32,
-    pub reserved: u32,
+    /// A bit for each slot, modulo 32, whose data has lately had a probe right behind it.
+    pub sampled: u32,
     pub paths: [PathState; BLOCK],
 }
 

@@ -1,32 +1,42 @@
 //! Corrects the shares by what the paths really carry.
 //!
 //! A path that is given too much builds a queue while the others run dry, so that its bursts arrive
-//! last. Its share is cut until the queues are level, and creeps back up while they stay so. This
-//! needs no absolute rate, and works alike for a wrong speed, a busy uplink and a slow port.
+//! last. Its share is cut until the queues are level. This needs no absolute rate, and works alike
+//! for a wrong speed, a busy uplink and a slow port.
+//!
+//! Queues are compared by their ratio. TCP's window and small-queue limit bound their length, and a
+//! flow with a small window leaves even a saturated path almost without one.
 
 use std::time::Duration;
 
 const BURST_BYTES: f32 = 65_536.0;
+/// On slow links TCP sends shorter bursts.
+const LONGEST_BURST_US: f32 = 20_000.0;
 /// Less traffic than this between readings builds no queue to learn from.
-const LOADED_BYTES: u64 = 16_384;
-/// Queues that differ by less than a burst's time plus this are level.
-const LEVEL_US: f32 = 250.0;
-const WIDEST_LEVEL_US: f32 = 20_000.0;
+const LOADED_BYTES: u64 = 8192;
+/// Queues shorter than this are noise.
+const NOISE_US: f32 = 50.0;
+/// A path whose queue is less than this part of the longest finishes first, and then idles.
+const DRY: f32 = 1.0 / 3.0;
+
+/// A queue's length does not tell how wrong a share is. The cut starts
+/// at this times the share of the dry paths, which is what stands to be gained, and then doubles.
+const FIRST_CUT: f32 = 0.04;
+const LARGEST_CUT: f32 = 0.3;
+/// The part of a difference between two standing queues that one reading sets out to remove.
+const LEVELLING: f32 = 0.25;
+/// Draws a factor back to 1 if it is so near that noise may have moved it.
+const DRIFT: f32 = 0.002;
+const NEAR: f32 = 0.85;
 /// A path keeps a trickle, so that it shows when it has recovered.
 const LEAST_FACTOR: f32 = 1.0 / 64.0;
-/// A step starts small, so that noise costs little, and doubles while it goes the same way.
-const FIRST_CUT: f32 = 0.01;
-const LARGEST_CUT: f32 = 0.4;
-const FIRST_RISE: f32 = 0.002;
-const LARGEST_RISE: f32 = 0.25;
-const READINGS_TO_DOUBLE_RISE: f32 = 2.5;
 
 /// What is remembered of a path between readings.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Trim {
     excess_us: f32,
-    /// Readings in a row with a queue that stood out (positive), or without one (negative).
-    run: i16,
+    /// Readings in a row in which it was backed up while another path was dry.
+    run: u8,
 }
 
 /// One path that carried data since the last reading.
@@ -41,44 +51,62 @@ pub struct Sample {
 
 /// Updates each sample's factor and trim. `span` is the time since the last reading.
 pub fn adjust(samples: &mut [Sample], span: Duration) {
-    if samples.len() < 2 || samples.iter().map(|sample| sample.bytes).sum::<u64>() < LOADED_BYTES {
+    let total: u64 = samples.iter().map(|sample| sample.bytes).sum();
+    if samples.len() < 2 || total < LOADED_BYTES {
         return;
     }
     let span_us = span.as_secs_f32() * 1e6;
+    let burst_us = |sample: &Sample| {
+        (BURST_BYTES / sample.bytes.max(1) as f32 * span_us).min(LONGEST_BURST_US)
+    };
     let shortest_us = samples
         .iter()
         .map(|sample| sample.queue_us)
         .fold(f32::INFINITY, f32::min);
-    for Sample {
-        bytes,
-        queue_us,
-        factor,
-        trim,
-    } in samples.iter_mut()
-    {
-        let burst_us = BURST_BYTES / (*bytes).max(1) as f32 * span_us;
-        let excess_us = *queue_us - shortest_us - (burst_us + LEVEL_US).min(WIDEST_LEVEL_US);
-        let growth = (excess_us.max(0.0) - trim.excess_us) / span_us;
-        trim.excess_us = excess_us.max(0.0);
-        if excess_us <= 0.0 {
-            trim.run = trim.run.min(0).saturating_sub(1);
-            *factor *= 1.0
-                + (FIRST_RISE * (f32::from(-trim.run) / READINGS_TO_DOUBLE_RISE).exp2())
-                    .min(LARGEST_RISE);
-        } else if growth > -0.1 * excess_us / span_us {
-            trim.run = trim.run.max(0).saturating_add(1);
-            // A queue that grows tells by how much the share is too large.
-            let step = (FIRST_CUT * f32::from(trim.run - 1).exp2()).max(if trim.run > 1 {
-                growth
-            } else {
-                0.0
-            });
-            *factor *= 1.0 - step.min(LARGEST_CUT);
+    let longest_us = samples
+        .iter()
+        .map(|sample| sample.queue_us)
+        .fold(0.0, f32::max);
+    let is_dry = |queue_us: f32| queue_us < longest_us * DRY;
+    let dry = samples.iter().filter(|sample| is_dry(sample.queue_us));
+    let dry_share = dry.map(|sample| sample.bytes).sum::<u64>() as f32 / total as f32;
+
+    for sample in samples.iter_mut() {
+        let burst_us = burst_us(sample);
+        let Sample {
+            queue_us,
+            factor,
+            trim,
+            ..
+        } = sample;
+        let is_backed_up = *queue_us > shortest_us / DRY + NOISE_US && !is_dry(*queue_us);
+        trim.run = if is_backed_up {
+            trim.run.saturating_add(1)
         } else {
-            // The queue is draining, so the last cut was enough.
-            trim.run = 0;
-        }
-        *factor = factor.min(1.0);
+            0
+        };
+        let for_the_dry = if trim.run > 0 {
+            FIRST_CUT * dry_share * f32::from(trim.run - 1).exp2()
+        } else {
+            0.0
+        };
+
+        // Where a switch's buffer holds the queue, none runs dry. The term for growth damps the loop.
+        let excess_us = (*queue_us - shortest_us - burst_us - NOISE_US).max(0.0);
+        let growth_us = excess_us - std::mem::replace(&mut trim.excess_us, excess_us);
+        let to_level = if excess_us > 0.0 {
+            LEVELLING * (excess_us + growth_us) / span_us
+        } else {
+            0.0
+        };
+
+        let cut = for_the_dry.max(to_level).min(LARGEST_CUT);
+        let drift = if cut <= 0.0 && *factor > NEAR {
+            DRIFT
+        } else {
+            0.0
+        };
+        *factor = (*factor * (1.0 - cut.max(0.0) + drift)).min(1.0);
     }
     let largest = samples
         .iter()
@@ -86,5 +114,83 @@ pub fn adjust(samples: &mut [Sample], span: Duration) {
         .fold(0.0, f32::max);
     for sample in samples {
         sample.factor = (sample.factor / largest).max(LEAST_FACTOR);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SPAN: Duration = Duration::from_millis(50);
+
+    fn sample(mbps: f32, queue_us: f32) -> Sample {
+        Sample {
+            bytes: (mbps * 1e6 / 8.0 * SPAN.as_secs_f32()) as u64,
+            queue_us,
+            factor: 1.0,
+            trim: Trim::default(),
+        }
+    }
+
+    /// A sender that keeps 2 ms queued: the path that fills first holds it all, and stalls the flow.
+    /// Returns the part of the paths' sum that the flow got in the last second of two.
+    fn efficiency(samples: &mut [Sample], capacities: &[f32]) -> f32 {
+        let readings = (0..40).map(|_| {
+            let room = |(sample, capacity): (&Sample, &f32)| capacity / sample.factor;
+            let scale = samples
+                .iter()
+                .zip(capacities)
+                .map(room)
+                .fold(f32::INFINITY, f32::min);
+            for (old, capacity) in samples.iter_mut().zip(capacities) {
+                let rate = scale * old.factor;
+                *old = Sample {
+                    factor: old.factor,
+                    trim: old.trim,
+                    ..sample(rate, 2000.0 * (rate / capacity).powi(20))
+                };
+            }
+            let total: f32 = samples.iter().map(|sample| scale * sample.factor).sum();
+            adjust(samples, SPAN);
+            total / capacities.iter().sum::<f32>()
+        });
+        readings.skip(20).sum::<f32>() / 20.0
+    }
+
+    #[test]
+    fn shares_follow_the_real_rates_down_and_up_again() {
+        let mut samples = [sample(0.0, 0.0); 3];
+        for capacities in [
+            [1000.0, 1000.0, 100.0],
+            [1000.0, 1000.0, 1000.0],
+            [2500.0, 1000.0, 100.0],
+        ] {
+            let efficiency = efficiency(&mut samples, &capacities);
+            assert!(efficiency > 0.95, "{efficiency} of {capacities:?}");
+        }
+    }
+
+    #[test]
+    fn a_slow_path_that_takes_longer_over_each_burst_keeps_its_share() {
+        let mut samples = [sample(900.0, 2000.0), sample(100.0, 5000.0)];
+        adjust(&mut samples, SPAN);
+        assert_eq!(samples.map(|sample| sample.factor), [1.0, 1.0]);
+    }
+
+    #[test]
+    fn the_longer_of_two_standing_queues_is_cut() {
+        let mut samples = [sample(1000.0, 20_000.0), sample(1000.0, 30_000.0)];
+        adjust(&mut samples, SPAN);
+        assert!(
+            samples[0].factor == 1.0 && (0.8..0.98).contains(&samples[1].factor),
+            "{samples:?}"
+        );
+    }
+
+    #[test]
+    fn a_trickle_of_traffic_teaches_nothing() {
+        let mut samples = [sample(0.1, 10.0), sample(0.1, 9000.0)];
+        adjust(&mut samples, SPAN);
+        assert_eq!(samples.map(|sample| sample.factor), [1.0, 1.0]);
     }
 }

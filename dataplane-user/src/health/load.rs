@@ -165,12 +165,14 @@ impl Load {
     }
 
     fn trim(&mut self, span: Duration, paths: &mut [Path], carrying: &[Reading]) -> bool {
-        // A path without a new answer has no new queue to show.
-        let fresh: Vec<_> = carrying
+        // Without a new answer there is no new queue to see.
+        if carrying
             .iter()
-            .filter(|reading| reading.state.answers != reading.previous.answers)
-            .collect();
-        let sample = |reading: &&Reading| {
+            .all(|reading| reading.state.answers == reading.previous.answers)
+        {
+            return false;
+        }
+        let sample = |reading: &Reading| {
             let path = &paths[reading.index];
             let trim = self
                 .of(path.slot)
@@ -182,10 +184,10 @@ impl Load {
                 trim,
             }
         };
-        let mut samples: Vec<Sample> = fresh.iter().map(sample).collect();
+        let mut samples: Vec<Sample> = carrying.iter().map(sample).collect();
         adjust(&mut samples, span);
         let mut changed = false;
-        for (reading, sample) in fresh.iter().zip(samples) {
+        for (reading, sample) in carrying.iter().zip(samples) {
             let path = &mut paths[reading.index];
             changed |= path.factor != sample.factor;
             path.factor = sample.factor;

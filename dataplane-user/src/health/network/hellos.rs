@@ -9,6 +9,7 @@ use braid_maps::{Drop, Mac, VlanId};
 use super::{Network, TICK};
 use crate::health::liveness::Cause;
 use crate::health::path::PathId;
+use crate::health::report::warnings;
 use crate::health::{Condition, Frame, Hello, Local, LocalRail, Moment, Peer, Vlan};
 use crate::snapshot::Event;
 
@@ -213,36 +214,9 @@ impl Network {
         Ok(())
     }
 
-    /// Claims count towards the limit, so that a flood of them is bounded, and the oldest gives
-    /// way, so that a flood does not lock real nodes out.
-    fn make_room(&mut self, now: Moment) -> bool {
-        let limit = self.local.max_peers;
-        if self.peers.len() < limit {
-            return true;
-        }
-        let claims = self
-            .peers
-            .values()
-            .filter(|peer| !peer.is_proven && now - peer.answered > 4 * TICK);
-        if let Some(oldest) = claims.min_by_key(|peer| peer.answered).map(|peer| peer.mac) {
-            self.peers.remove(&oldest);
-            return true;
-        }
-        if self.peers.values().all(|peer| peer.is_proven) && self.full_at.replace(now).is_none() {
-            let cause = format!(
-                "the limit of {limit} peers is reached: newcomers are served as plain hosts; raise max-peers"
-            );
-            self.output.events.push(Event {
-                cause,
-                ..Event::default()
-            });
-        }
-        false
-    }
-
     fn note_clash(&mut self, now: Moment, name: &str) {
         if self.clash.replace((now, name.into())).is_none() {
-            let cause = crate::health::report::clash(name, self.local.codec.mac);
+            let cause = warnings::clash(name, self.local.codec.mac);
             self.output.events.push(Event {
                 cause,
                 ..Event::default()

@@ -1,27 +1,26 @@
 //! All peers of one node, and the schedule of what is sent to them.
 
+mod checks;
 mod hellos;
+mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use braid_maps::wire::{self, Control, flag, kind};
-use braid_maps::{Drop, Lane, Mac, PathState, Route, VlanId, limits};
+use braid_maps::wire::{self, flag, kind};
+use braid_maps::{Drop, Lane, Mac, Route, VlanId, limits};
 
-use super::budget::{Census, Pacer, Periods};
+use super::budget::{Pacer, Periods};
 use super::domains::Domains;
 use super::liveness::Cause;
-use super::load::Load;
-use super::path::{PathId, Setting};
+use super::path::PathId;
 use super::{Condition, Frame, Local, Moment, Peer, Plain, report};
-use crate::snapshot::{Event, State};
+use crate::snapshot::Event;
 
 /// How often [`Network::tick`] is to be called.
 pub const TICK: Duration = Duration::from_millis(50);
-/// A node that says hello and answers no probe for this long is forgotten.
-const CLAIM_LIFE: Duration = Duration::from_secs(30);
-/// One peer's change prompts a check of the others on the same lane at most this often.
-const SWEEP_PAUSE: Duration = Duration::from_secs(2);
+/// A frame of our own that comes back later than this is a replay.
+const LONGEST_ECHO: Duration = Duration::from_secs(30);
 
 /// What the caller is to do.
 #[derive(Debug, Default)]
@@ -195,8 +194,7 @@ impl Network {
                 if from.node() == self.local.codec.mac
                     && header.epoch == self.local.codec.epoch =>
             {
-                // It was sent by our own clock, so an old one is a replay.
-                if now - (Moment { ns: header.sent_ns }) > CLAIM_LIFE {
+                if now - (Moment { ns: header.sent_ns }) > LONGEST_ECHO {
                     return Err(Drop::Replayed);
                 }
                 self.plain_is_stale |=
@@ -209,59 +207,6 @@ impl Network {
             }
             _ => Ok(()),
         }
-    }
-
-    fn hear_reply(&mut self, now: Moment, id: PathId, reply: &Control) -> Result<(), Drop> {
-        let mac = reply.ethernet.source.node();
-        let peer = self.peers.get_mut(&mac).ok_or(Drop::Replayed)?;
-        let setting = setting(now, &self.periods, &self.local, peer);
-        let path = peer
-            .paths
-            .iter_mut()
-            .find(|path| path.id == id)
-            .ok_or(Drop::Replayed)?;
-        let is_loaded = peer
-            .load
-            .as_ref()
-            .is_some_and(|load| load.is_loaded(path.slot));
-        let before = (path.delay.base_us, path.mtu.found());
-        if !path.hear(setting, reply, is_loaded) {
-            return Err(Drop::Replayed);
-        }
-        let reweigh = before != (path.delay.base_us, path.mtu.found());
-        peer.answered = now;
-        // Only a fresh reply shows that a new epoch is real, and not an old hello's.
-        if std::mem::replace(&mut peer.epoch, reply.epoch) != reply.epoch && peer.has_spoken() {
-            peer.stamp = 1;
-            peer.hello_due = now;
-            self.output.restarted.push(mac);
-            self.output.changed.insert(mac);
-            self.schedule.solicit(mac);
-        }
-        self.attend(now, mac, reweigh);
-        Ok(())
-    }
-
-    /// Notes that the kernel has lately sent traffic to a peer.
-    pub fn activate(&mut self, now: Moment, mac: Mac) {
-        if let Some(peer) = self.peers.get_mut(&mac) {
-            peer.load
-                .get_or_insert_with(|| Box::new(Load::new(now)))
-                .renew(now);
-        }
-    }
-
-    /// Takes the kernel's view of an active peer's paths, by slot.
-    pub fn observe(&mut self, now: Moment, mac: Mac, states: &[PathState]) {
-        let Some(peer) = self.peers.get_mut(&mac) else {
-            return;
-        };
-        let Some(load) = &mut peer.load else { return };
-        let reweigh = load.observe(now, &mut peer.paths, states);
-        if load.has_ended(now) {
-            peer.load = None;
-        }
-        self.attend(now, mac, reweigh);
     }
 
     pub fn tick(&mut self, now: Moment) {
@@ -282,161 +227,6 @@ impl Network {
             self.attend(now, mac, false);
         }
         self.settle_plain(now);
-    }
-
-    /// Runs a peer's checks, and reports what has changed about it.
-    fn attend(&mut self, now: Moment, mac: Mac, reweigh: bool) {
-        let Some(peer) = self.peers.get_mut(&mac) else {
-            return;
-        };
-        let local = &self.local;
-        let setting = setting(now, &self.periods, local, peer);
-        let is_last = !peer.is_reachable();
-        let mut due = peer.hello_due;
-        for path in &mut peer.paths {
-            let Some(rail) = local.rail(path.id.rail).filter(|rail| rail.has_carrier()) else {
-                continue;
-            };
-            path.try_rise(now, is_last);
-            let pacer = &mut self.pacers[usize::from(path.id.rail)];
-            if path.poll(setting) && pacer.allows(now) {
-                self.serial = self.serial.wrapping_add(1);
-                for frame in path.ask(setting, mac, self.serial) {
-                    pacer.spend(now, frame.cost(), rail.info.speed);
-                    self.output.frames.push(frame);
-                }
-            }
-            due = due.min(path.due());
-        }
-        peer.due = due;
-        peer.is_proven |= peer.is_reachable();
-
-        let known_events = self.output.events.len();
-        let flips = report::note_changes(local, peer, &mut self.output.events);
-        if peer.is_proven
-            && (reweigh || !flips.is_empty() || self.output.events.len() > known_events)
-        {
-            self.output.changed.insert(mac);
-        }
-        if !flips.is_empty() {
-            peer.assign_roles(local);
-            self.plain_is_stale = true;
-        }
-        for (id, is_up) in flips {
-            self.sweeps
-                .entry((Lane::new(id.rail, id.vlan), is_up))
-                .or_default()
-                .0 = true;
-        }
-        if now >= peer.hello_due {
-            self.answer_hello(mac);
-        }
-    }
-
-    /// What failed or returned for one peer has likely done so for others, which may be idle and
-    /// would not be checked for a long time.
-    fn sweep(&mut self, now: Moment) {
-        for (&(lane, returned), (wanted, last)) in &mut self.sweeps {
-            if !*wanted || now < *last + SWEEP_PAUSE {
-                continue;
-            }
-            (*wanted, *last) = (false, now);
-            for peer in self.peers.values_mut() {
-                for path in peer.paths.iter_mut().filter(|path| {
-                    Lane::new(path.id.rail, path.id.vlan) == lane && path.is_up() != returned
-                }) {
-                    path.check_soon(now);
-                    peer.due = now;
-                }
-            }
-        }
-    }
-
-    fn take_census(&mut self, now: Moment) {
-        self.next_census = now + 5 * TICK;
-        let (mut paths, mut active_paths) = ([0; limits::RAILS], [0; limits::RAILS]);
-        for peer in self.peers.values() {
-            for rail in peer.paths.iter().map(|path| usize::from(path.id.rail)) {
-                paths[rail] += 1;
-                active_paths[rail] += usize::from(peer.load.is_some());
-            }
-        }
-        let rails = self.local.rails.iter();
-        let census = Census {
-            speed: rails
-                .clone()
-                .map(|rail| rail.info.speed)
-                .min()
-                .unwrap_or_default(),
-            mtu: self.local.mtu,
-            // Our own hellos stand in for everybody's.
-            hello_bytes: rails
-                .map(|rail| hellos::cost(&self.local, rail) * (self.peers.len() + 1))
-                .max()
-                .unwrap_or(0),
-            paths: paths.into_iter().max().unwrap_or(0),
-            active_paths: active_paths.into_iter().max().unwrap_or(0),
-        };
-        self.periods = Periods::new(census, self.local.probe_interval);
-        // Whether a peer hears our home lanes is a matter of time too.
-        self.plain_is_stale |= self.local.plan.is_some();
-    }
-
-    fn forget_the_absent(&mut self, now: Moment) {
-        let forget_after = self.local.forget_after;
-        let mut absent = Vec::new();
-        for peer in self.peers.values_mut() {
-            let life = if peer.is_proven {
-                forget_after
-            } else {
-                CLAIM_LIFE
-            };
-            if !peer.is_reachable() && now - peer.answered > life || peer.paths.is_empty() {
-                absent.push(peer.mac);
-            }
-            // After cables are moved, both ends of the old path serve other paths.
-            let serves = |rail, vlan, at_peer: bool| {
-                peer.paths.iter().any(|path| {
-                    path.is_up()
-                        && path.id.vlan == vlan
-                        && rail
-                            == if at_peer {
-                                path.id.peer_rail
-                            } else {
-                                path.id.rail
-                            }
-                })
-            };
-            let old = |path: &super::path::Path| {
-                !path.is_up() && !path.is_new() && now - path.liveness.failed_at() > forget_after
-            };
-            if let Some(moved) = peer.paths.iter().position(|path| {
-                old(path)
-                    && serves(path.id.rail, path.id.vlan, false)
-                    && serves(path.id.peer_rail, path.id.vlan, true)
-            }) {
-                peer.paths.swap_remove(moved);
-                self.output.changed.insert(peer.mac);
-            }
-        }
-        for mac in absent {
-            self.forget(mac, "forgotten: no path to it is left");
-        }
-    }
-
-    fn forget(&mut self, mac: Mac, cause: &str) {
-        if let Some(peer) = self.peers.remove(&mac)
-            && peer.is_proven
-        {
-            self.output.events.push(Event {
-                peer: Some(peer.name()),
-                state: Some(State::Down),
-                cause: cause.into(),
-                ..Event::default()
-            });
-            self.output.changed.insert(mac);
-            self.plain_is_stale = true;
-        }
     }
 
     /// Chooses anew where broadcasts and plain hosts' frames go, if anything that decides it has changed.
@@ -490,14 +280,5 @@ impl Network {
         stranded
             .map(Peer::name)
             .or_else(|| no_rail.then(|| "the network".into()))
-    }
-}
-
-fn setting<'a>(now: Moment, periods: &'a Periods, local: &Local, peer: &Peer) -> Setting<'a> {
-    Setting {
-        now,
-        periods,
-        mtu: peer.wanted_mtu(local),
-        is_active: peer.load.is_some(),
     }
 }

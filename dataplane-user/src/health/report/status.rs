@@ -1,0 +1,129 @@
+//! A peer as status shows it.
+
+use braid_maps::{PathState, Rank, limits};
+
+use super::{Standing, peer_rail_name, rail_name, reason};
+use crate::balance::Share;
+use crate::health::path::Path;
+use crate::health::{Condition, Local, Peer};
+use crate::snapshot::{self, State};
+
+impl Peer {
+    /// `states` is the kernel's view, by slot.
+    pub fn describe(&self, local: &Local, states: &[PathState]) -> snapshot::Peer {
+        let shares = self.shares(local);
+        let up = || {
+            self.paths
+                .iter()
+                .filter(|path| path.is_up() && path.delay.is_known())
+        };
+        let quickest_us = up()
+            .map(|path| path.delay.smoothed_us)
+            .fold(f32::INFINITY, f32::min);
+        let describe = |(path, share): (&Path, &Share)| {
+            let state = states
+                .get(usize::from(path.slot))
+                .copied()
+                .unwrap_or_default();
+            let measured = self
+                .load
+                .as_ref()
+                .and_then(|load| load.bytes_per_second(path.slot))
+                .filter(|_| path.factor < 0.9);
+            snapshot::Path {
+                rail: rail_name(local, path.id),
+                vlan: path.id.vlan,
+                peer_rail: peer_rail_name(self, path.id),
+                state: Standing::of(local, self, path).state(),
+                reason: reason(local, self, path)
+                    .or_else(|| share.left_out.map(|why| why.to_string()))
+                    .or_else(|| (share.entry.rank == Rank::Spare as u8).then(|| "spare".into())),
+                share: share.fraction.into(),
+                rate_bps: measured.map_or(share.rate.bps(), |bytes| (bytes * 8.0) as u64),
+                rtt_us: rounded(path.delay.smoothed_us),
+                skew_us: if path.is_up() {
+                    rounded(((path.delay.smoothed_us - quickest_us) / 2.0).max(0.0))
+                } else {
+                    0.0
+                },
+                loss: if path.is_up() {
+                    path.loss.ratio.into()
+                } else {
+                    1.0
+                },
+                mtu: path
+                    .mtu
+                    .shortfall(self.wanted_mtu(local))
+                    .unwrap_or(self.wanted_mtu(local))
+                    .into(),
+                tx_bytes: state.tx_bytes,
+                reordered: state.reordered.into(),
+            }
+        };
+        let mut paths: Vec<_> = self.paths.iter().zip(&shares).map(describe).collect();
+        paths.sort_by(|a, b| (&a.rail, a.vlan, &a.peer_rail).cmp(&(&b.rail, b.vlan, &b.peer_rail)));
+        let reason = self.trouble(local, &paths);
+        let state = if !self.is_reachable() {
+            State::Down
+        } else if reason.is_some() {
+            State::Degraded
+        } else {
+            State::Up
+        };
+        snapshot::Peer {
+            name: self.name(),
+            mac: self.mac,
+            state,
+            reason,
+            mtu: self.hello.mtu.into(),
+            addresses: self.hello.addresses.to_vec(),
+            paths,
+        }
+    }
+
+    fn trouble(&self, local: &Local, paths: &[snapshot::Path]) -> Option<String> {
+        let bad: Vec<_> = paths
+            .iter()
+            .filter(|path| path.state != State::Up)
+            .collect();
+        if !bad.is_empty() {
+            let mut causes: Vec<_> = bad
+                .iter()
+                .map(|path| {
+                    format!(
+                        "{}: {}",
+                        path.rail,
+                        path.reason.as_deref().unwrap_or_default()
+                    )
+                })
+                .collect();
+            causes.dedup();
+            causes.truncate(limits::RAILS);
+            return Some(causes.join("; "));
+        }
+        // A cable that was dead from the start has left no path to be down.
+        let ours = local.rails.iter().find(|rail| {
+            self.paths
+                .iter()
+                .all(|path| path.id.rail != rail.info.number)
+        })?;
+        let theirs = self.hello.rails.iter().find(|rail| {
+            self.paths
+                .iter()
+                .all(|path| path.id.peer_rail != rail.number)
+        })?;
+        let why = if theirs.condition == Condition::NoCarrier {
+            "has no carrier"
+        } else {
+            "has never been heard"
+        };
+        Some(format!(
+            "no path on {}: the peer's {} {why}",
+            ours.info.device, theirs.device
+        ))
+    }
+}
+
+fn rounded(microseconds: f32) -> f64 {
+    (f64::from(microseconds) * 10.0).round() / 10.0
+}

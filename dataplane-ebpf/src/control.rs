@@ -87,7 +87,10 @@ pub fn handle(settings: &Settings, frame: &mut Control, rail: u8, key: usize) ->
     if let Some(peer) = Peer::find(source.node())
         && let Some((path, state)) = peer.path_of(rail, frame.vlan, source.rail().unwrap_or(0))
     {
+        // A probe from before the peer's reboot has a nonce that would shut out all later ones.
+        let on_known_clock = !is_probe || peer.route.epoch == 0 || peer.route.epoch == frame.epoch;
         if settings.key_count != 0
+            && on_known_clock
             && let Some(nonces) = nonces(peer.mac, path.slot)
         {
             let newest = match (is_probe, from_daemon) {

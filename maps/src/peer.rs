@@ -34,6 +34,8 @@ pub struct Route {
     /// How many paths a striped flow uses.
     pub stripes: u16,
     pub paths: [Path; BLOCK],
+    /// The peer's, as its replies have proved it, or 0 if that is not known.
+    pub epoch: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]

@@ -211,9 +211,7 @@ impl Daemon {
     /// Paths leave the peers' entries before their rails and lanes leave the node's.
     fn write_maps(&mut self, output: &Output) -> Result<()> {
         let (maps, local) = (&mut self.datapath.maps, self.network.local());
-        for &peer in &output.restarted {
-            maps.forget_nonces(peer);
-        }
+
         for &(peer, slot) in &output.new_slots {
             maps.clear_slot(peer, slot.into())?;
         }

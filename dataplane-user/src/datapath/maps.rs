@@ -179,15 +179,18 @@ impl Maps {
                     )
                     .context("cannot write the states map")?;
             }
-            if authenticated && self.nonces.get(key).is_none() {
-                self.nonces
-                    .set(key, Nonces::zeroed())
-                    .context("cannot write the nonces map")?;
-            }
-            if self.routes.get(key) != Some(*route) {
+            let old = self.routes.get(key);
+            if old != Some(*route) {
                 self.routes
                     .set(key, *route)
                     .context("cannot write the routes map")?;
+            }
+            // With a new epoch the peer's clock may have started anew.
+            let is_same_epoch = old.is_some_and(|old| old.epoch == route.epoch);
+            if authenticated && !(is_same_epoch && self.nonces.get(key).is_some()) {
+                self.nonces
+                    .set(key, Nonces::zeroed())
+                    .context("cannot write the nonces map")?;
             }
         }
         self.remove_blocks(peer, blocks.len());
@@ -206,13 +209,6 @@ impl Maps {
                 .context("cannot write the states map")?;
         }
         Ok(())
-    }
-
-    /// Forgets the nonces of a peer whose clock has started anew.
-    pub fn forget_nonces(&mut self, peer: Mac) {
-        for block in 0..limits::PATHS / BLOCK {
-            self.nonces.remove(key(peer, block));
-        }
     }
 
     pub fn remove_peer(&mut self, peer: Mac) {

@@ -83,6 +83,7 @@ impl Peer {
         Self {
             paths,
             is_proven: true,
+            epoch: blocks.first().map_or(0, |block| block.epoch),
             ..Self::new(mac, now)
         }
     }
@@ -183,7 +184,11 @@ impl Peer {
         let mtu = in_use
             .filter_map(|(path, _)| path.mtu.shortfall(wanted))
             .fold(wanted, u16::min);
-        (balance::routes(&shares), (mtu < local.mtu).then_some(mtu))
+        let mut blocks = balance::routes(&shares);
+        for block in &mut blocks {
+            block.epoch = self.epoch;
+        }
+        (blocks, (mtu < local.mtu).then_some(mtu))
     }
 
     /// What the daemon spends on it, with the allocator's overhead.

@@ -37,14 +37,13 @@ impl Network {
         if !path.hear(setting, reply, is_loaded) {
             return Err(Drop::Replayed);
         }
-        let reweigh = before != (path.delay.base_us, path.mtu.found());
+        let mut reweigh = before != (path.delay.base_us, path.mtu.found());
         peer.answered = now;
         // Only a fresh reply shows that a new epoch is real, and not an old hello's.
-        if std::mem::replace(&mut peer.epoch, reply.epoch) != reply.epoch && peer.has_spoken() {
-            peer.stamp = 1;
+        if std::mem::replace(&mut peer.epoch, reply.epoch) != reply.epoch {
+            peer.stamp = peer.stamp.min(1);
             peer.hello_due = now;
-            self.output.restarted.push(mac);
-            self.output.changed.insert(mac);
+            reweigh = true;
             self.schedule.solicit(mac);
         }
         self.attend(now, mac, reweigh);

@@ -164,7 +164,7 @@ impl Network {
             .or_insert_with(|| Box::new(Peer::new(mac, now)));
 
         // It has restarted, or this is a replay from before it did. Only a probe can tell.
-        let is_other_epoch = peer.has_spoken() && header.epoch != peer.epoch;
+        let is_other_epoch = (peer.has_spoken() || peer.is_proven) && header.epoch != peer.epoch;
         let is_newest = !is_other_epoch && header.sent_ns > peer.stamp;
         if !is_other_epoch && header.sent_ns.saturating_add(SKEW_NS) < peer.stamp {
             return Err(Drop::Replayed);

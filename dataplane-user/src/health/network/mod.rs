@@ -31,8 +31,6 @@ pub struct Output {
     pub changed: BTreeSet<Mac>,
     /// Slots that have been given to a new path.
     pub new_slots: Vec<(Mac, u8)>,
-    /// Peers whose clocks and counters have started anew.
-    pub restarted: Vec<Mac>,
     pub plain: Option<Plain>,
 }
 

@@ -98,7 +98,8 @@ impl Peer {
             return None;
         }
         if self.paths.len() == limits::PATHS {
-            self.has_too_many_paths = true;
+            // Mere claims earn no warning, or anybody could fill the log.
+            self.has_too_many_paths = self.is_proven;
             self.paths
                 .swap_remove(self.least_needed(id, role == Role::Best)?);
         }

@@ -32,7 +32,8 @@ pub enum Cause {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Liveness {
-    failed_at: Moment,
+    /// When it last failed, or for a new path when a hello last offered it.
+    since: Moment,
     penalty: f32,
     down: Option<Cause>,
     misses: u8,
@@ -43,7 +44,7 @@ impl Liveness {
     /// `None` is up.
     pub fn new(down: Option<Cause>) -> Self {
         Self {
-            failed_at: Moment::default(),
+            since: Moment::default(),
             penalty: 0.0,
             down,
             misses: 0,
@@ -69,9 +70,15 @@ impl Liveness {
         self.answers >= ANSWERS_TO_RISE
     }
 
-    /// When the latest failure was.
-    pub fn failed_at(&self) -> Moment {
-        self.failed_at
+    pub fn since(&self) -> Moment {
+        self.since
+    }
+
+    /// Notes that a hello has come over the path.
+    pub fn offered(&mut self, now: Moment) {
+        if self.down == Some(Cause::New) {
+            self.since = now;
+        }
     }
 
     /// How long after its latest failure the path may return.
@@ -120,16 +127,15 @@ impl Liveness {
 
     /// Takes the path back if it answers and has served its hold-down. The last path serves none.
     pub fn try_rise(&mut self, now: Moment, is_last: bool) {
-        let served =
-            is_last || self.down == Some(Cause::New) || now >= self.failed_at + self.hold();
+        let served = is_last || self.down == Some(Cause::New) || now >= self.since + self.hold();
         if self.is_answering() && self.misses == 0 && served {
             self.down = None;
         }
     }
 
     fn penalize(&mut self, now: Moment) {
-        let decay = (-(now - self.failed_at).div_duration_f32(PENALTY_MEMORY)).exp();
+        let decay = (-(now - self.since).div_duration_f32(PENALTY_MEMORY)).exp();
         self.penalty = (self.penalty * decay + 1.0).min(MOST_PENALTY);
-        self.failed_at = now;
+        self.since = now;
     }
 }

@@ -11,7 +11,6 @@ use crate::health::liveness::Cause;
 use crate::health::path::PathId;
 use crate::health::report::warnings;
 use crate::health::{Condition, Frame, Hello, Local, LocalRail, Moment, Peer, Vlan};
-use crate::snapshot::Event;
 
 /// A change is told this many times, in case a frame is lost.
 const ANNOUNCEMENTS: u8 = 3;
@@ -190,25 +189,36 @@ impl Network {
             peer.heard_at_home = now;
         }
 
-        // A path is no more than a claim until it answers probes, so even an old hello may offer one.
-        let new_slot = if peer.paths.iter().any(|path| path.id == id) {
-            None
-        } else {
+        // A path is no more than a claim until it answers probes. A peer that answers them will soon
+        // show whether another epoch is real, and one that does not may have come back on other paths.
+        let may_offer = !is_other_epoch || !peer.is_reachable();
+        let was_crowded = peer.has_too_many_paths;
+        let new_slot = if may_offer && peer.paths.iter().all(|path| path.id != id) {
             peer.offer(&self.local, id, now)
+        } else {
+            None
         };
-        if let Some(slot) = new_slot {
-            self.output.new_slots.push((mac, slot));
-        }
+        self.output
+            .new_slots
+            .extend(new_slot.map(|slot| (mac, slot)));
         if is_newest || new_slot.is_some() && !is_other_epoch {
             changed |= peer.take_vlans(id.peer_rail, &vlans);
         }
-        if to_all && new_slot.is_some() || header.flags & flag::SOLICIT != 0 && is_newest {
+        if to_all && new_slot.is_some() || is_newest && header.flags & flag::SOLICIT != 0 {
             peer.hello_due = peer.hello_due.min(answer_at);
         }
-        if let Some(path) = peer.paths.iter_mut().find(|path| path.id == id)
-            && (is_other_epoch || !path.is_up())
-        {
-            path.check_soon(now);
+        if let Some(path) = peer.paths.iter_mut().find(|path| path.id == id) {
+            if may_offer {
+                path.liveness.offered(now);
+            }
+            if is_other_epoch || !path.is_up() {
+                path.check_soon(now);
+            }
+        }
+        if peer.has_too_many_paths && !was_crowded {
+            self.output
+                .events
+                .push(warnings::event(warnings::too_many_paths(peer)));
         }
         self.attend(now, mac, changed || new_slot.is_some());
         Ok(())
@@ -216,11 +226,8 @@ impl Network {
 
     fn note_clash(&mut self, now: Moment, name: &str) {
         if self.clash.replace((now, name.into())).is_none() {
-            let cause = warnings::clash(name, self.local.codec.mac);
-            self.output.events.push(Event {
-                cause,
-                ..Event::default()
-            });
+            let warning = warnings::clash(name, self.local.codec.mac);
+            self.output.events.push(warnings::event(warning));
         }
     }
 }

@@ -5,11 +5,13 @@ use std::time::Duration;
 use braid_maps::Mac;
 
 use super::{Network, TICK};
-use crate::health::Moment;
-use crate::health::path::Path;
+use crate::health::path::{Path, PathId};
+use crate::health::report::warnings;
+use crate::health::{Moment, Peer};
 use crate::snapshot::{Event, State};
 
-/// A node that says hello and answers no probe for this long is forgotten.
+/// A path that has never answered is dropped when no hello has offered it for this long, or for
+/// three hello periods.
 const CLAIM_LIFE: Duration = Duration::from_secs(30);
 
 impl Network {
@@ -29,51 +31,35 @@ impl Network {
             return true;
         }
         if self.peers.values().all(|peer| peer.is_proven) && self.full_at.replace(now).is_none() {
-            let cause = format!(
-                "the limit of {limit} peers is reached: newcomers are served as plain hosts; raise max-peers"
-            );
-            self.output.events.push(Event {
-                cause,
-                ..Event::default()
-            });
+            let warning = warnings::too_many_peers(limit);
+            self.output.events.push(warnings::event(warning));
         }
         false
     }
 
     pub(super) fn forget_the_absent(&mut self, now: Moment) {
         let forget_after = self.local.forget_after;
+        let claim_life = CLAIM_LIFE.max(self.periods.hello * 3);
         let mut absent = Vec::new();
         for peer in self.peers.values_mut() {
-            let life = if peer.is_proven {
-                forget_after
-            } else {
-                CLAIM_LIFE
+            let known = peer.paths.len();
+            peer.paths
+                .retain(|path| !path.is_new() || now - path.liveness.since() <= claim_life);
+            let is_old = |path: &Path| {
+                !path.is_up() && !path.is_new() && now - path.liveness.since() > forget_after
             };
-            if !peer.is_reachable() && now - peer.answered > life || peer.paths.is_empty() {
-                absent.push(peer.mac);
-            }
-            // After cables are moved, both ends of the old path serve other paths.
-            let serves = |rail, vlan, at_peer: bool| {
-                peer.paths.iter().any(|path| {
-                    path.is_up()
-                        && path.id.vlan == vlan
-                        && rail
-                            == if at_peer {
-                                path.id.peer_rail
-                            } else {
-                                path.id.rail
-                            }
-                })
-            };
-            let old = |path: &Path| {
-                !path.is_up() && !path.is_new() && now - path.liveness.failed_at() > forget_after
-            };
-            if let Some(moved) = peer.paths.iter().position(|path| {
-                old(path)
-                    && serves(path.id.rail, path.id.vlan, false)
-                    && serves(path.id.peer_rail, path.id.vlan, true)
-            }) {
+            if let Some(moved) = peer
+                .paths
+                .iter()
+                .position(|path| is_old(path) && peer.serves_both_ends(path.id))
+            {
                 peer.paths.swap_remove(moved);
+            }
+            let is_gone =
+                peer.is_proven && !peer.is_reachable() && now - peer.answered > forget_after;
+            if is_gone || peer.paths.is_empty() {
+                absent.push(peer.mac);
+            } else if peer.is_proven && peer.paths.len() < known {
                 self.output.changed.insert(peer.mac);
             }
         }
@@ -95,5 +81,17 @@ impl Network {
             self.output.changed.insert(mac);
             self.plain_is_stale = true;
         }
+    }
+}
+
+impl Peer {
+    /// Whether other paths work at both ends of this one, as they do after cables are moved.
+    fn serves_both_ends(&self, id: PathId) -> bool {
+        let mut working = self
+            .paths
+            .iter()
+            .filter(|path| path.is_up() && path.id.vlan == id.vlan);
+        working.clone().any(|path| path.id.rail == id.rail)
+            && working.any(|path| path.id.peer_rail == id.peer_rail)
     }
 }

@@ -2,7 +2,8 @@
 
 use braid_maps::{Mac, limits};
 
-use crate::health::{Moment, Network};
+use crate::health::{Moment, Network, Peer};
+use crate::snapshot::Event;
 
 /// How long a warning outlives the last sign of its cause, in hello periods.
 const WARNING_PERIODS: u32 = 5;
@@ -11,6 +12,28 @@ pub fn clash(name: &str, mac: Mac) -> String {
     format!(
         "MAC clash: node {name:?} also has {mac}, because their NICs have the same MACs; give one of them its own"
     )
+}
+
+pub fn too_many_peers(limit: usize) -> String {
+    format!(
+        "the limit of {limit} peers is reached: newcomers are served as plain hosts; raise max-peers"
+    )
+}
+
+pub fn too_many_paths(peer: &Peer) -> String {
+    format!(
+        "peer {:?} offers more than {} paths, and the rest are refused: list fewer VLANs, or use a plan",
+        peer.name(),
+        limits::PATHS
+    )
+}
+
+/// Puts a warning into the history and the log.
+pub fn event(cause: String) -> Event {
+    Event {
+        cause,
+        ..Event::default()
+    }
 }
 
 impl Network {
@@ -23,13 +46,13 @@ impl Network {
             warnings.push(clash(name, self.local.codec.mac));
         }
         if self.full_at.is_some_and(recent) {
-            warnings.push(format!("the limit of {} peers is reached: newcomers are served as plain hosts; raise max-peers", self.local.max_peers));
+            warnings.push(too_many_peers(self.local.max_peers));
         }
         if let Some(peer) = self
             .peers()
             .find(|peer| peer.has_too_many_paths && peer.paths.len() == limits::PATHS)
         {
-            warnings.push(format!("peer {:?} offers more than {} paths, and the rest are refused: list fewer VLANs, or use a plan", peer.name(), limits::PATHS));
+            warnings.push(too_many_paths(peer));
         }
         if let Some(plan) = &self.local.plan
             && let Some(peer) = self

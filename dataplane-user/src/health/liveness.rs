@@ -109,7 +109,8 @@ impl Liveness {
 
     /// Fails the path for a cause that needs no probes.
     pub fn fail(&mut self, now: Moment, cause: Cause) {
-        if self.down.is_none() || self.answers > 0 {
+        // The probes may have counted this failure already, since a NIC can report it late.
+        if self.answers > 0 || self.down.is_none() && self.misses < MISSES_TO_FLAP {
             self.penalize(now);
         }
         (self.misses, self.answers) = (0, 0);

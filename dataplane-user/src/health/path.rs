@@ -144,7 +144,7 @@ impl Path {
         };
         let works = self.delay.is_known() && (self.is_up() || self.liveness.is_answering());
         let (size, padded) =
-            if works && (self.mtu.is_unsettled() || now >= self.mtu_checked + mtu_period) {
+            if works && (self.is_mtu_in_doubt(setting) || now >= self.mtu_checked + mtu_period) {
                 (self.mtu.next(setting.mtu), 1)
             } else if works && self.loss.is_lossy() {
                 (self.mtu.found().unwrap_or(0).min(1500), TRAIN)
@@ -225,7 +225,12 @@ impl Path {
     }
 
     /// How long after a reply the next check starts.
-    fn pause(&self, Setting { periods, .. }: Setting) -> Duration {
+    fn pause(
+        &self,
+        Setting {
+            periods, is_active, ..
+        }: Setting,
+    ) -> Duration {
         if self.is_new() && !self.liveness.is_answering()
             || self.mtu.found().is_none()
             || self.mtu.is_searching()
@@ -233,15 +238,28 @@ impl Path {
             Duration::ZERO
         } else if !self.is_up() || self.mtu.is_unsettled() || self.loss.is_lossy() {
             periods.timeout
+        } else if is_active {
+            periods.idle.min(periods.active_mtu.max(periods.timeout))
         } else {
             periods.idle
         }
     }
 
-    /// Takes the path into use if it has earned that. A new one must show its MTU first.
-    pub fn try_rise(&mut self, now: Moment, is_last: bool) {
-        if !self.is_up() && (!self.is_new() || self.mtu.found().is_some()) {
-            self.liveness.try_rise(now, is_last);
+    /// A path that traffic waits for may have come back through another port, with another MTU.
+    fn is_mtu_in_doubt(&self, setting: Setting) -> bool {
+        self.mtu.is_unsettled() || setting.is_active && self.mtu_checked < self.liveness.since()
+    }
+
+    /// Takes the path into use if it has earned that. It must show its MTU first, unless it is the
+    /// last and has done so before.
+    pub fn try_rise(&mut self, setting: Setting, is_last: bool) {
+        let knows_mtu = if self.is_new() {
+            self.mtu.found().is_some()
+        } else {
+            is_last || !self.is_mtu_in_doubt(setting)
+        };
+        if !self.is_up() && knows_mtu {
+            self.liveness.try_rise(setting.now, is_last);
         }
     }
 }

@@ -85,7 +85,7 @@ impl Network {
             let Some(rail) = local.rail(path.id.rail).filter(|rail| rail.has_carrier()) else {
                 continue;
             };
-            path.try_rise(now, is_last);
+            path.try_rise(setting, is_last);
             let pacer = &mut self.pacers[usize::from(path.id.rail)];
             if path.poll(setting) && pacer.allows(now) {
                 self.serial = self.serial.wrapping_add(1);

@@ -81,8 +81,9 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub fn allows(&self, now: Moment) -> bool {
-        self.paid_until <= now + Duration::from_millis(200)
+    /// Checks that can wait leave half of the allowance to those that cannot.
+    pub fn allows(&self, now: Moment, can_wait: bool) -> bool {
+        self.paid_until <= now + Duration::from_millis(if can_wait { 100 } else { 200 })
     }
 
     pub fn spend(&mut self, now: Moment, bytes: usize, speed: Rate) {

@@ -87,7 +87,8 @@ impl Network {
             };
             path.try_rise(setting, is_last);
             let pacer = &mut self.pacers[usize::from(path.id.rail)];
-            if path.poll(setting) && pacer.allows(now) {
+            let can_wait = !peer.is_proven || path.loss.is_lossy();
+            if path.poll(setting) && pacer.allows(now, can_wait) {
                 self.serial = self.serial.wrapping_add(1);
                 for frame in path.ask(setting, mac, self.serial) {
                     pacer.spend(now, frame.cost(), rail.info.speed);

@@ -215,12 +215,11 @@ impl Network {
         self.sweep(now);
         self.send_hellos(now);
         self.plain_is_stale |= self.domains.tick(now, &self.local, &mut self.output.frames);
-        for mac in self
-            .peers
-            .values()
-            .filter(|peer| now >= peer.due)
-            .map(|peer| peer.mac)
-            .collect::<Vec<_>>()
+        // The longest wait goes first, since the budget may not reach the last.
+        let due = self.peers.values().filter(|peer| now >= peer.due);
+        for (_, mac) in due
+            .map(|peer| (peer.due, peer.mac))
+            .collect::<BTreeSet<_>>()
         {
             self.attend(now, mac, false);
         }

@@ -94,6 +94,11 @@ fn from_peer(skb: Skb, settings: &Settings, ethernet: &Ethernet, lane: Lane) -> 
         return Ok(Verdict::Pass);
     }
 
+    // To us it is a plain host, and our answers would otherwise go out on every rail.
+    if peer.is_none() {
+        plain::learn(&source, lane);
+    }
+
     let mut packet = Packet::zeroed();
     packet.read(skb, ethernet.ethertype, ETHERNET);
     if let Some(trailer) = protect::trailer(skb, &packet, ETHERNET) {

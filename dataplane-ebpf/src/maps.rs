@@ -32,6 +32,9 @@ static states: HashMap<BlockKey, State, BY_PEERS, ON_DEMAND> = HashMap::new();
 static nonces: HashMap<BlockKey, Nonces, BY_PEERS, ON_DEMAND> = HashMap::new();
 #[btf_map]
 static windows: HashMap<Mac, Window, BY_PEERS, ON_DEMAND> = HashMap::new();
+/// For all senders that are not peers.
+#[btf_map]
+static shared_window: Array<Window, 1> = Array::new();
 /// Peers that traffic goes to, so that the daemon need not poll the idle ones.
 #[btf_map]
 static active: Queue<Mac, BY_PEERS> = Queue::new();
@@ -92,6 +95,11 @@ lookups! {
 #[inline(always)]
 pub fn node() -> Option<&'static Settings> {
     settings.get(0)
+}
+
+#[inline(always)]
+pub fn strangers_window() -> Option<&'static mut Window> {
+    entry(shared_window.get_ptr_mut(0))
 }
 
 #[inline(always)]

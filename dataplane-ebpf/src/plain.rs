@@ -77,14 +77,19 @@ pub fn receive(skb: Skb, settings: &Settings, ethernet: &Ethernet, lane: Lane) -
     if ethernet.destination != settings.mac && !is_guest(&ethernet.destination) {
         return Ok(Verdict::Pass);
     }
-    // Only unicast teaches: it comes to a port on which the switch has heard us, and so one
-    // that works in both directions.
-    if let Some(host) = maps::host_or(&ethernet.source, &UNKNOWN)
+    learn(&ethernet.source, lane);
+    deliver(skb, settings, lane)
+}
+
+/// Notes where a plain host is. Only unicast teaches: it comes to a port on which the switch has
+/// heard us, and so one that works in both directions.
+#[inline(always)]
+pub fn learn(source: &Mac, lane: Lane) {
+    if let Some(host) = maps::host_or(source, &UNKNOWN)
         && host.lane != lane
     {
         host.lane = lane;
     }
-    deliver(skb, settings, lane)
 }
 
 #[inline(always)]

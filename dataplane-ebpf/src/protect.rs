@@ -40,14 +40,14 @@ pub fn trailer(frame: impl Frame, packet: &Packet, network: u32) -> Option<Trail
     frame.load(end).ok().filter(Trailer::is_valid)
 }
 
-/// Admits the first copy and refuses the other, even if two CPUs hold one each. Strangers get no
-/// window, so that they cannot spend our memory.
+/// Admits the first copy and refuses the other, even if two CPUs hold one each. Strangers share
+/// one window, so that they cannot spend our memory; their epochs keep them apart in it.
 #[inline(always)]
 pub fn accept(sender: Mac, trailer: &Trailer, is_peer: bool) -> Result<()> {
     let Some(window) = (if is_peer {
         maps::window_or(&sender, &EMPTY)
     } else {
-        None
+        maps::strangers_window()
     }) else {
         return Ok(());
     };

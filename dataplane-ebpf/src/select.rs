@@ -140,17 +140,22 @@ fn by_flow(peer: &Peer, request: &Request) -> Choice {
     best
 }
 
-/// The working path that shares least with `first`, if there is another.
+/// The working path that shares least with `first`, if there is another. One that is late with an
+/// answer is better than none: a busy CPU may be the only cause.
 #[inline(never)]
 pub fn backup(peer: &Peer, first: &Path, request: &Request) -> Choice {
     let mut best = Choice::NONE;
     peer.for_each(|path, state| {
         let rank = rank(peer.state, path, state, request);
-        if path.slot != first.slot && rank < Rank::Drained as u32 {
+        if path.slot != first.slot && rank % SILENT < Rank::Drained as u32 {
             let difference = identity(path) ^ identity(first);
             let same = |mask: u32| ((u64::from(difference & mask).wrapping_sub(1)) >> 63) as u32;
             let shared = same(0x00ff_0000) * 2 + same(0xff00_0000) * 2 + same(0xffff);
-            best.consider(shared * HELD + rank, path.lag.into(), path.slot);
+            best.consider(
+                rank / SILENT * 64 + shared * HELD + rank % SILENT,
+                path.lag.into(),
+                path.slot,
+            );
         }
     });
     best

@@ -134,6 +134,26 @@ impl Host {
         Status::parse(&self.braid("status --json")?)
     }
 
+    /// The daemon's account of its memory.
+    pub fn memory(&self) -> Result<serde_json::Value> {
+        Ok(Status::parse(&self.braid("status --json --memory")?)?.more["memory"].take())
+    }
+
+    /// The events, as JSON, in which something went down or became degraded.
+    pub fn setbacks(&self) -> Result<Vec<String>> {
+        let is_setback = |line: &&str| {
+            ["down", "degraded"]
+                .iter()
+                .any(|state| line.contains(&format!("\"state\":\"{state}\"")))
+        };
+        let events = self.braid("events --json")?;
+        Ok(events
+            .lines()
+            .filter(is_setback)
+            .map(String::from)
+            .collect())
+    }
+
     /// Waits for a status that satisfies `wanted`. Failure shows the last one and the log.
     pub fn wait_for_status(
         &self,

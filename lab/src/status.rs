@@ -69,6 +69,30 @@ impl Status {
         self.peer(peer).map_or(&[], |peer| &peer.paths)
     }
 
+    /// The first path to `peer` over the device `rail`.
+    pub fn path(&self, peer: &str, rail: &str) -> Option<&PathStatus> {
+        self.paths(peer).iter().find(|path| path.rail == rail)
+    }
+
+    /// How many frames were dropped for this reason. Panics if there is no such reason.
+    pub fn dropped(&self, reason: &str) -> u64 {
+        self.number("drops", reason)
+    }
+
+    /// One of the other counters. Panics if there is no such counter.
+    pub fn counted(&self, name: &str) -> u64 {
+        self.number("counters", name)
+    }
+
+    fn number(&self, table: &str, name: &str) -> u64 {
+        let number = self.more[table][name].as_u64();
+        number.unwrap_or_else(|| panic!("status has no {name} among its {table}"))
+    }
+
+    pub fn warns_of(&self, words: &str) -> bool {
+        self.more["warnings"].to_string().contains(words)
+    }
+
     /// The state of the paths to `peer` over the device `rail`, if there are any and they agree.
     pub fn rail_state(&self, peer: &str, rail: &str) -> Option<State> {
         let paths = self.paths(peer).iter().filter(|path| path.rail == rail);

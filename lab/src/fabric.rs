@@ -6,10 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use braid_maps::Rate;
+use braid_plan::{Cabling, Device, Dialect, Mode, Options, Plan, Selection, Topology};
 
+use crate::cluster::{Cable, End, Owner};
 use crate::process::feed;
 use crate::wiring::{bridge_name, port_prefix};
 use crate::{Cluster, Lab, Process, is_installed, stdout_of};
+
+/// Linux's limit on the name of a device.
+const LONGEST_DEVICE_NAME: usize = 15;
 
 /// What plays the switches of a fabric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,9 +40,73 @@ impl Cluster {
     /// The probe interval that suits such slow cables.
     pub const FABRIC_PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
+    /// The hosts, switches and cables of a cabling file, with speeds scaled down in proportion.
+    /// The hosts are nodes that load the plan, or plain hosts if the switches do the tagging.
+    pub fn fabric(plan: &Plan, kind: SwitchKind) -> Result<Self> {
+        let cabling = plan.cabling();
+        let runs_braid = plan.mode() == Mode::HostTagged;
+        let mut cluster = Self::empty();
+        let mut node_plans = Vec::new();
+        for (index, name) in cabling.hosts().iter().enumerate() {
+            cluster = cluster.with_host(name, runs_braid);
+            if runs_braid {
+                plan.write_node_json(index, node_plans.push_mut(Vec::new()))?;
+            }
+        }
+        cluster.switches = cabling.switches().to_vec();
+        for cable in cabling.cables() {
+            let [a, b] = &cable.ends;
+            if let (Device::Host(_), Device::Host(_)) = (a.device, b.device) {
+                // A plan has no use for it, and does not count it among the hosts' ports.
+                continue;
+            }
+            cluster.cables.push(Cable {
+                ends: [end(cabling, a)?, end(cabling, b)?],
+                rate: Some(cable.speed.unwrap_or(Self::SPEED)),
+                delay: Duration::ZERO,
+            });
+        }
+        let dialect = match kind {
+            SwitchKind::OpenVswitch => Dialect::OpenVswitch,
+            SwitchKind::LinuxBridge => Dialect::LinuxBridge,
+        };
+        let script = |switch| plan.switch_config(switch, dialect);
+        cluster.fabric = Some(Fabric {
+            kind,
+            switch_scripts: (0..cluster.switches.len()).map(script).collect(),
+            node_plans,
+        });
+        let cluster = cluster.scale_to(Self::FABRIC_SPEED);
+        Ok(cluster.probe_interval(Self::FABRIC_PROBE_INTERVAL))
+    }
+
     pub(crate) fn has_open_vswitch(&self) -> bool {
         (self.fabric.as_ref()).is_some_and(|fabric| fabric.kind == SwitchKind::OpenVswitch)
     }
+}
+
+/// The plan for a regular topology.
+pub fn plan_topology(topology: &Topology, options: &Options) -> Result<Plan> {
+    let cabling = Cabling::parse(&topology.to_dot()?, &Selection::default())?;
+    Plan::new(&cabling, options)
+}
+
+fn end(cabling: &Cabling, end: &braid_plan::End) -> Result<End> {
+    let (owner, prefix) = match end.device {
+        Device::Host(host) => (Owner::Host(host), String::new()),
+        Device::Switch(switch) => (Owner::Switch(switch), port_prefix(switch)),
+    };
+    let (port, room) = (end.port.clone(), LONGEST_DEVICE_NAME - prefix.len());
+    ensure!(
+        port.len() <= room
+            && port.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && (port.chars()).all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
+        "port {port:?} of {:?} cannot be a device in the lab: rename it with at most {room} \
+         letters, digits, dots, dashes and underscores",
+        cabling.name(end.device)
+    );
+    let mac = end.mac;
+    Ok(End { owner, port, mac })
 }
 
 impl Fabric {
@@ -88,7 +157,8 @@ fn start_open_vswitch(lab: &Lab) -> Result<Vec<Process>> {
     let spawn = |program: &str, flags: &[&str]| {
         let mut command = lab.switch_command(program);
         command.arg("--pidfile").args(flags);
-        command.stderr(File::create(directory.join(format!("{program}.log")))?);
+        let log = File::create(directory.join(format!("{program}.log")))?;
+        command.stdout(log.try_clone()?).stderr(log);
         Process::spawn(command)
     };
     stdout_of(lab.switch_command("ovsdb-tool").arg("create"))?;

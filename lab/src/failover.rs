@@ -1,11 +1,12 @@
 //! The failover experiment: one stream on two rails, which are cut and restored in turn.
 
-use std::time::{Duration, Instant};
+use std::slice;
+use std::time::Duration;
 
 use anyhow::Result;
 use braid_maps::Rate;
 
-use crate::{Fault, Lab, LineChart, PATIENCE, Series, Stream, pause};
+use crate::{Fault, Lab, LineChart, PATIENCE, Sample, Sampler, Series, Stream};
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(100);
 
@@ -17,14 +18,6 @@ const PHASES: [(&str, [bool; 2]); 5] = [
     ("rail 1 restored", [true, false]),
     ("rail 2 restored", [true, true]),
 ];
-
-/// What the receiver got in one sampling period.
-#[derive(Clone, Copy, Debug)]
-pub struct Sample {
-    /// The end of the period, from the start of the experiment.
-    pub time: Duration,
-    pub rate: Rate,
-}
 
 #[derive(Clone, Debug)]
 pub struct Phase {
@@ -55,11 +48,11 @@ impl Failover {
     ) -> Result<Self> {
         let [sender, receiver] = lab.first_hosts();
         let stream = Stream::start(sender, receiver)?;
-        let mut sampler = Sampler::new(&stream);
+        let mut sampler = Sampler::new(slice::from_ref(&stream));
         let mut phases = Vec::new();
         for (name, working) in PHASES {
             stream.mark();
-            let start = sampler.start.elapsed();
+            let start = sampler.elapsed();
             for (rail, works) in (1..).zip(working) {
                 let cable = lab.rail(sender.name(), rail);
                 match works {
@@ -69,9 +62,9 @@ impl Failover {
             }
             // After an outage TCP waits out its backed-off timer, and the phase waits with it.
             let mut rates = Vec::new();
-            let mut counted_from = sampler.start.elapsed();
-            while rates.is_empty() || sampler.start.elapsed() < counted_from + phase_length {
-                let sample = sampler.next()?;
+            let mut counted_from = sampler.elapsed();
+            while rates.is_empty() || sampler.elapsed() < counted_from + phase_length {
+                let sample = sampler.sample(SAMPLE_PERIOD)?;
                 watch(name, sample)?;
                 let resuming = rates.is_empty() && working.contains(&true);
                 if resuming && sample.rate.bps() == 0 && sample.time < start + PATIENCE {
@@ -88,7 +81,7 @@ impl Failover {
                 stall: stream.longest_gap(),
             });
         }
-        let samples = sampler.samples;
+        let samples = sampler.into_samples();
         Ok(Self {
             phases,
             samples,
@@ -97,45 +90,16 @@ impl Failover {
     }
 
     pub fn chart(&self) -> LineChart {
-        let point = |sample: &Sample| (sample.time.as_secs_f64(), sample.rate.bps() as f64 / 1e6);
         let event = |phase: &Phase| (phase.start.as_secs_f64(), phase.name.to_owned());
         LineChart {
             title: "One TCP stream on two rails, through silent cuts".into(),
             x_axis: "seconds".into(),
             y_axis: "Mb/s".into(),
-            lines: vec![Series::new("received", self.samples.iter().map(point))],
+            lines: vec![Series::new(
+                "received",
+                self.samples.iter().map(Sample::point),
+            )],
             events: self.phases.iter().map(event).collect(),
         }
-    }
-}
-
-/// Turns a stream's byte count into a rate over time.
-struct Sampler<'a> {
-    stream: &'a Stream,
-    start: Instant,
-    bytes: u64,
-    samples: Vec<Sample>,
-}
-
-impl<'a> Sampler<'a> {
-    fn new(stream: &'a Stream) -> Self {
-        Self {
-            stream,
-            start: Instant::now(),
-            bytes: stream.total(),
-            samples: Vec::new(),
-        }
-    }
-
-    fn next(&mut self) -> Result<Sample> {
-        pause(SAMPLE_PERIOD)?;
-        self.stream.check()?;
-        let (time, bytes) = (self.start.elapsed(), self.stream.total());
-        let period = time - self.samples.last().map_or(Duration::ZERO, |last| last.time);
-        let bits = (bytes - self.bytes) as f64 * 8.0;
-        let rate = Rate::from_bps((bits / period.as_secs_f64()) as u64);
-        self.bytes = bytes;
-        self.samples.push(Sample { time, rate });
-        Ok(Sample { time, rate })
     }
 }

@@ -108,6 +108,16 @@ impl Cables<'_> {
         self.ends.iter().map(port).collect()
     }
 
+    /// The bytes that these ends have sent into the cables.
+    pub fn sent_bytes(&self) -> Result<u64> {
+        let sent = |&(cable, side): &(usize, usize)| {
+            let plug = &self.lab.wiring.plugs[cable][side];
+            let direction = if plug.is_own_gate() { "tx" } else { "rx" };
+            self.lab.switches().device_bytes(&plug.gate, direction)
+        };
+        self.ends.iter().map(sent).sum()
+    }
+
     fn change(&self, edit: impl Fn(&mut Faults, usize)) -> Result<()> {
         let lab = self.lab;
         let mut in_force = lab.faults.lock().expect("no panic while changing faults");

@@ -7,9 +7,8 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
-use braid_maps::Mac;
-use serde_json::{Value, json};
+use anyhow::Result;
+use serde_json::json;
 
 use crate::cluster::{End, Owner};
 use crate::{Cluster, Namespace, Process};
@@ -157,25 +156,9 @@ impl Host {
         self.batch("ip", &lines)
     }
 
-    /// What `ip -json -details -statistics link` says of a device.
-    pub fn link(&self, device: &str) -> Result<Value> {
-        let links = self.run(&format!("ip -j -d -s link show dev {device}"))?;
-        Ok(serde_json::from_str::<Value>(&links)?[0].take())
-    }
-
-    pub fn mac(&self, device: &str) -> Result<Mac> {
-        Ok(serde_json::from_value(
-            self.link(device)?["address"].take(),
-        )?)
-    }
-
     /// The bytes that each rail has sent.
     pub fn sent_bytes(&self) -> Result<Vec<u64>> {
-        let sent = |device| {
-            self.link(device)
-                .map(|l| l["stats64"]["tx"]["bytes"].as_u64())
-        };
-        let sent = |device| sent(device)?.context("ip shows no byte count");
+        let sent = |device| self.device_bytes(device, "tx");
         self.rails().map(sent).collect()
     }
 

@@ -37,8 +37,8 @@ mod wiring;
 pub use braid_maps::{Mac, Rate, VlanId};
 pub use chart::{BarChart, LineChart, Series};
 pub use cluster::Cluster;
-pub use fabric::SwitchKind;
-pub use failover::{Failover, Phase, Sample};
+pub use fabric::{SwitchKind, plan_topology};
+pub use failover::{Failover, Phase};
 pub use fault::{Cables, Fault};
 pub use host::Host;
 pub use lab::Lab;
@@ -48,6 +48,6 @@ pub use process::{Process, is_installed, is_root, stdout_of};
 pub use status::{PathStatus, PeerStatus, RailStatus, State, Status};
 pub use traffic::{
     Capture, Connection, Datagrams, DatagramsReport, Exchange, Frame, Iperf, Meter, Ping,
-    RoundTrips, Stream, StreamReport, Tcp,
+    RoundTrips, Sample, Sampler, Stream, StreamReport, Tcp, rate,
 };
 pub use wait::{PATIENCE, catch_interrupts, check_interrupts, pause, wait_for, wait_until};

@@ -11,11 +11,13 @@ use std::sync::Arc;
 use std::{panic, process, thread};
 
 use anyhow::{Context, Result};
+use braid_maps::Mac;
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::Value;
 
 use crate::process::{feed, search_path, stdout_of};
 
@@ -143,6 +145,24 @@ impl Namespace {
             mount(Some("bpf"), at, Some("bpf"), MsFlags::empty(), None::<&str>)
                 .with_context(|| format!("cannot mount a bpffs on {}", at.display()))
         })
+    }
+
+    /// What `ip -json -details -statistics link` says of a device.
+    pub fn link(&self, device: &str) -> Result<Value> {
+        let links = self.run(&format!("ip -j -d -s link show dev {device}"))?;
+        Ok(serde_json::from_str::<Value>(&links)?[0].take())
+    }
+
+    pub fn mac(&self, device: &str) -> Result<Mac> {
+        Ok(serde_json::from_value(
+            self.link(device)?["address"].take(),
+        )?)
+    }
+
+    /// The bytes that a device has counted in the direction `rx` or `tx`.
+    pub(crate) fn device_bytes(&self, device: &str, direction: &str) -> Result<u64> {
+        let bytes = self.link(device)?["stats64"][direction]["bytes"].as_u64();
+        bytes.context("ip shows no byte count")
     }
 
     /// The protocol counters as they stand.

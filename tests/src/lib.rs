@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
+use anyhow::Result;
 use braid_lab::{Lab, is_installed};
+use braid_plan::{Kind, Options, Plan, Topology};
 
 /// The `braid` binary: `BRAID_BIN`, or else the one built with the running tests.
 pub fn braid() -> PathBuf {
@@ -62,4 +64,20 @@ pub fn processes_mentioning(path: &Path) -> io::Result<usize> {
     let lines = entries.filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok());
     let path = path.to_string_lossy();
     Ok(lines.filter(|line| line.contains(&*path)).count())
+}
+
+/// The plan for a regular topology with one rail.
+pub fn plan(kind: Kind, hosts_per_switch: usize, options: &Options) -> Result<Plan> {
+    let topology = Topology {
+        hosts_per_switch,
+        ..Topology::new(kind)
+    };
+    braid_lab::plan_topology(&topology, options)
+}
+
+/// A plan as `braid plan --json` prints it.
+pub fn plan_json(plan: &Plan) -> Result<serde_json::Value> {
+    let mut json = Vec::new();
+    plan.write_json(&mut json)?;
+    Ok(serde_json::from_slice(&json)?)
 }

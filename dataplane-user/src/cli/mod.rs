@@ -1,10 +1,12 @@
 //! The command line: one file per command.
 
 mod check;
+mod demo;
 mod down;
 mod drain;
 mod events;
 mod health;
+mod lab;
 mod plan;
 mod reload;
 mod run;
@@ -60,6 +62,8 @@ enum Command {
     Topology(topology::Args),
     /// Plan VLANs and routes for a cabling file
     Plan(plan::Args),
+    Lab(lab::Args),
+    Demo(demo::Args),
 }
 
 impl Command {
@@ -75,6 +79,8 @@ impl Command {
             Self::Reload => reload::run(node)?,
             Self::Drain(args) => drain::drain(node, args)?,
             Self::Undrain(args) => drain::undrain(node, args)?,
+            Self::Lab(args) => lab::run(args)?,
+            Self::Demo(args) => demo::run(args)?,
             Self::Topology(args) => topology::run(args)?,
             Self::Plan(args) => plan::run(args)?,
         }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use braid_maps::Rate;
 
 use crate::wait_until;
@@ -81,23 +81,33 @@ impl Meter {
     /// The mean rate of a stream since the mark.
     pub fn rate(&self) -> Rate {
         let readings = self.readings();
-        let bits = (readings.total - readings.total_at_mark) as f64 * 8.0;
-        Rate::from_bps((bits / readings.mark.elapsed().as_secs_f64()) as u64)
+        super::rate(
+            readings.total - readings.total_at_mark,
+            readings.mark.elapsed(),
+        )
     }
 
     /// Waits until `amount` more has arrived.
     pub fn wait_for_more(&self, amount: u64) -> Result<()> {
-        let goal = self.total() + amount;
-        wait_until(&format!("{amount} more of the traffic to arrive"), || {
+        self.wait_for_total(self.total() + amount)
+    }
+
+    pub(super) fn wait_for_total(&self, goal: u64) -> Result<()> {
+        wait_until("more of the traffic to arrive", || {
             self.check().map(|()| self.total() >= goal)
         })
+        .with_context(|| format!("{} of {goal} arrived", self.total()))
+    }
+
+    pub(super) fn last_arrival(&self) -> Instant {
+        self.readings().last_arrival
     }
 
     /// Waits until nothing has arrived for `silence`.
     pub fn wait_for_stall(&self, silence: Duration) -> Result<()> {
         wait_until("the traffic to stall", || {
             self.check()?;
-            Ok(self.readings().last_arrival.elapsed() >= silence)
+            Ok(self.last_arrival().elapsed() >= silence)
         })
     }
 }

@@ -4,13 +4,14 @@ use std::io::Read;
 use std::net::Shutdown;
 use std::ops::Deref;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use socket2::Socket;
 
 use super::tcp::sent_and_retransmitted;
 use super::workers::{Stop, Worker};
-use crate::{Host, Meter, Tcp};
+use crate::{Connection, Host, Meter, Tcp};
 
 /// The stream repeats after a prime number of bytes, so no misplaced segment lines up with it.
 const PERIOD: usize = 262_147;
@@ -57,15 +58,30 @@ impl Stream {
     }
 
     pub fn start_with(from: &Host, to: &Host, tcp: Tcp) -> Result<Self> {
+        Ok(Self::over(tcp.connect(from, to)?, u64::MAX))
+    }
+
+    fn over(connection: Connection, length: u64) -> Self {
         LazyLock::force(&PATTERN);
-        let connection = tcp.connect(from, to)?;
         let meter = Meter::new();
-        Ok(Self {
+        Self {
             receiver: Worker::spawn(connection.server, &meter, receive),
-            sender: Worker::spawn(connection.client, &meter, send),
+            sender: Worker::spawn(connection.client, &meter, move |socket, _, stop| {
+                send(socket, stop, length)
+            }),
             _listener: connection.listener,
             meter,
-        })
+        }
+    }
+
+    /// Sends `length` bytes over each connection, all at once, and times the last to arrive.
+    pub fn transfer(connections: Vec<Connection>, length: u64) -> Result<Duration> {
+        let start = Instant::now();
+        let streams = connections.into_iter().map(|c| Self::over(c, length));
+        let streams: Vec<_> = streams.collect();
+        streams.iter().try_for_each(|s| s.wait_for_total(length))?;
+        let end = streams.iter().map(|stream| stream.last_arrival()).max();
+        Ok(end.unwrap_or(start) - start)
     }
 
     pub fn report(&self) -> Result<StreamReport> {
@@ -89,11 +105,12 @@ impl Stream {
     }
 }
 
-fn send(socket: &Socket, _: &Meter, stop: &Stop) -> Result<u64> {
+fn send(socket: &Socket, stop: &Stop, length: u64) -> Result<u64> {
     let mut sent = 0;
-    while !stop.is_set() {
-        let length = socket.send_with_flags(chunk_at(sent), libc::MSG_NOSIGNAL);
-        sent += length.context("the stream's sender failed")? as u64;
+    while sent < length && !stop.is_set() {
+        let chunk = &chunk_at(sent)[..(length - sent).min(CHUNK as u64) as usize];
+        let taken = socket.send_with_flags(chunk, libc::MSG_NOSIGNAL);
+        sent += taken.context("the stream's sender failed")? as u64;
     }
     Ok(sent)
 }

@@ -1,4 +1,8 @@
 //! Whole-product tests on the real kernel: one binary, to link once, with a module per topic.
 
+mod demo;
+mod fabric;
 mod lab;
+mod lab_command;
 mod striping;
+mod switch_tagged;

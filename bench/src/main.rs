@@ -3,6 +3,7 @@
 mod bonding;
 mod bulk;
 mod contender;
+mod fabric;
 mod fast;
 mod faults;
 mod figure;
@@ -35,6 +36,8 @@ const BENCHMARKS: &[Benchmark] = &[
     bonding::BENCHMARK,
     faults::BENCHMARK,
     faults::SOAK,
+    fabric::spines::BENCHMARK,
+    fabric::patterns::BENCHMARK,
     planner::BENCHMARK,
     mpi::NETPIPE,
     mpi::HPCC,

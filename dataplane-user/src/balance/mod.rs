@@ -5,4 +5,4 @@ mod shares;
 mod trim;
 
 pub use shares::{Candidate, Share, routes, share};
-pub use trim::{Sample, Trim, adjust};
+pub use trim::{Sample, Trim, adjust, rest};

@@ -5,6 +5,8 @@ use std::fmt;
 use braid_maps::{BLOCK, Lag, Path, Rank, Rate, Route, VlanId, limits};
 use bytemuck::Zeroable;
 
+use super::trim::LEAST_FACTOR;
+
 /// A path whose round trip exceeds the quickest by this much, and by half, is left out. TCP's
 /// window must cover the slowest path in use, and past this the flow loses more than it gains.
 const FURTHEST_US: f32 = 3000.0;
@@ -50,6 +52,7 @@ pub struct Share {
 pub enum LeftOut {
     Far { extra_us: f32 },
     Slow { times: u64 },
+    Choked,
 }
 
 impl fmt::Display for LeftOut {
@@ -59,6 +62,10 @@ impl fmt::Display for LeftOut {
                 f,
                 "left out: its round trip is {:.1} ms longer than the quickest, which would slow a flow",
                 extra_us / 1e3
+            ),
+            Self::Choked => write!(
+                f,
+                "left out: it carries too little of its speed, which would slow a flow"
             ),
             Self::Slow { times } => write!(
                 f,
@@ -144,7 +151,7 @@ fn leave_out(paths: &mut [Candidate]) -> Vec<Option<LeftOut>> {
     let rtt = |path: &Candidate| path.base_rtt_us.unwrap_or(f32::INFINITY);
     let best = paths
         .iter()
-        .filter(|path| path.rank == Rank::Best && !path.is_down);
+        .filter(|path| path.rank == Rank::Best && !path.is_down && path.factor >= LEAST_FACTOR);
     let reference = best
         .max_by(|a, b| {
             a.link_bps()
@@ -158,6 +165,8 @@ fn leave_out(paths: &mut [Candidate]) -> Vec<Option<LeftOut>> {
         let extra_us = path.base_rtt_us.map_or(0.0, |own| own - rtt(&reference));
         let why = if times >= SLOWEST {
             LeftOut::Slow { times }
+        } else if path.factor < LEAST_FACTOR {
+            LeftOut::Choked
         } else if extra_us > FURTHEST_US.max(rtt(&reference) / 2.0) {
             LeftOut::Far { extra_us }
         } else {
@@ -204,11 +213,12 @@ fn lag<'a>(path: &Candidate, others: impl Iterator<Item = &'a Candidate> + Clone
         path.base_rtt_us
             .is_none_or(|own| own <= quickest_us * 1.25 + NEAR_US)
     };
+    let width = |path: &Candidate| path.link_bps() as f32 * path.factor;
     if !is_near(path) {
         Lag::Far
     } else if others
         .filter(|other| is_near(other))
-        .any(|other| other.link_bps() > 2 * path.link_bps())
+        .any(|other| width(other) > 2.0 * width(path))
     {
         Lag::Narrow
     } else {
@@ -372,6 +382,23 @@ mod tests {
             [0, 100]
         );
         assert_eq!(percents(&[path(0, 0, 1500, 1500), slow]), [94, 6]);
+    }
+
+    #[test]
+    fn a_path_that_measures_slow_gets_no_requests_and_at_worst_no_data() {
+        let good = path(0, 0, 1000, 1000);
+        let measured = |factor| {
+            share(&[
+                good,
+                Candidate {
+                    factor,
+                    ..path(1, 1, 1000, 1000)
+                },
+            ])[1]
+        };
+        assert_eq!(measured(0.9).entry.lag, Lag::None as u8);
+        assert_eq!(measured(0.1).entry.lag, Lag::Narrow as u8);
+        assert_eq!(measured(0.01).left_out, Some(LeftOut::Choked));
     }
 
     #[test]

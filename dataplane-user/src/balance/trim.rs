@@ -28,8 +28,10 @@ const LEVELLING: f32 = 0.25;
 /// Draws a factor back to 1 if it is so near that noise may have moved it.
 const DRIFT: f32 = 0.002;
 const NEAR: f32 = 0.85;
-/// A path keeps a trickle, so that it shows when it has recovered.
-const LEAST_FACTOR: f32 = 1.0 / 64.0;
+/// A path that cannot carry even this would stall the flow with every burst, and is left out.
+pub const LEAST_FACTOR: f32 = 1.0 / 64.0;
+/// Only data shows whether it has recovered, so after this long it is tried again.
+const REST: Duration = Duration::from_secs(7);
 
 /// What is remembered of a path between readings.
 #[derive(Clone, Copy, Debug, Default)]
@@ -113,8 +115,20 @@ pub fn adjust(samples: &mut [Sample], span: Duration) {
         .map(|sample| sample.factor)
         .fold(0.0, f32::max);
     for sample in samples {
-        sample.factor = (sample.factor / largest).max(LEAST_FACTOR);
+        sample.factor /= largest;
+        if sample.factor < LEAST_FACTOR {
+            sample.factor = LEAST_FACTOR / 2.0;
+        }
     }
+}
+
+/// Lets a path that is left out rest for `span`. Tells whether it is now to be tried again.
+pub fn rest(factor: &mut f32, span: Duration) -> bool {
+    let is_resting = *factor < LEAST_FACTOR;
+    if is_resting {
+        *factor = (*factor * span.div_duration_f32(REST).exp2()).min(LEAST_FACTOR);
+    }
+    is_resting && *factor >= LEAST_FACTOR
 }
 
 #[cfg(test)]
@@ -185,6 +199,15 @@ mod tests {
             samples[0].factor == 1.0 && (0.8..0.98).contains(&samples[1].factor),
             "{samples:?}"
         );
+    }
+
+    #[test]
+    fn a_path_that_cannot_carry_a_trickle_rests_and_is_tried_again() {
+        let mut samples = [sample(600.0, 10.0), sample(10.0, 50_000.0)];
+        samples[1].factor = LEAST_FACTOR;
+        adjust(&mut samples, SPAN);
+        let readings = (1..1000).find(|_| rest(&mut samples[1].factor, SPAN));
+        assert!((139..=141).contains(&readings.unwrap()), "{readings:?}");
     }
 
     #[test]

@@ -7,7 +7,7 @@ use braid_maps::PathState;
 use super::Moment;
 use super::loss::Window;
 use super::path::Path;
-use crate::balance::{Sample, Trim, adjust};
+use crate::balance::{Sample, Trim, adjust, rest};
 
 /// A peer is idle after this long without traffic. The kernel reports it twice a second.
 const ACTIVE: Duration = Duration::from_millis(1500);
@@ -119,7 +119,10 @@ impl Load {
         }
         estimate_queues(paths, &mut carrying);
         self.judge_loss(now, paths, &carrying);
-        self.trim(span, paths, &carrying)
+        let retried = paths
+            .iter_mut()
+            .fold(false, |any, path| rest(&mut path.factor, span) || any);
+        self.trim(span, paths, &carrying) || retried
     }
 
     fn judge_loss(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading]) {

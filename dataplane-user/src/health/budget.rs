@@ -62,7 +62,8 @@ impl Periods {
             idle: period(idle_bits, IDLE_PROBES, second.max(probe_interval)),
             down: period(idle_bits, IDLE_PROBES, (second / 4).max(probe_interval)),
             idle_mtu: period(paths * full_bits, IDLE_MTU_PROBES, 3 * second),
-            active_mtu: period(active_paths * full_bits, ACTIVE_MTU_PROBES, second),
+            // Longer than `idle`, since a padded check takes no sample of the delay.
+            active_mtu: period(active_paths * full_bits, ACTIVE_MTU_PROBES, 2 * second),
             active: period(
                 active_paths * FRAMES_PER_CHECK * KERNEL_PROBE_BITS,
                 ACTIVE_PROBES,

@@ -81,7 +81,7 @@ impl Load {
         let span = now - self.read;
         self.read = now;
         self.paths.resize(states.len(), None);
-        let mut carrying = Vec::new();
+        let (mut carrying, mut nearer) = (Vec::new(), false);
         for (index, path) in paths.iter_mut().enumerate() {
             let Some(&state) = states.get(usize::from(path.slot)) else {
                 continue;
@@ -94,13 +94,14 @@ impl Load {
                 .tx_segments
                 .wrapping_sub(previous.tx_segments)
                 .max(state.rx_segments.wrapping_sub(previous.rx_segments));
-            load.is_loaded = segments >= LOADED_SEGMENTS;
+            let queued = state.tx_segments.wrapping_sub(state.covered);
+            load.is_loaded = segments.max(queued) >= LOADED_SEGMENTS;
             load.bytes_per_second = bytes as f32 / span.as_secs_f32().max(1e-3);
 
             let answers = state.answers != previous.answers;
             if answers && path.is_up() {
                 path.liveness.answered();
-                path.delay.smoothed_us = state.rtt_us as f32;
+                nearer |= path.delay.follow(state.rtt_us as f32);
             } else if answers != path.is_up() && (answers || state.waiting_us != 0) {
                 // The kernel has seen what our own slow checks have yet to.
                 path.check_soon(now);
@@ -122,7 +123,7 @@ impl Load {
         let retried = paths
             .iter_mut()
             .fold(false, |any, path| rest(&mut path.factor, span) || any);
-        self.trim(span, paths, &carrying) || retried
+        self.trim(span, paths, &carrying) || retried || nearer
     }
 
     fn judge_loss(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading]) {

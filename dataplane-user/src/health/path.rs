@@ -283,6 +283,16 @@ impl Delay {
         self.base_us > 0.0
     }
 
+    /// Takes the kernel's smoothed round trip. Tells whether that has lowered the base.
+    pub fn follow(&mut self, smoothed_us: f32) -> bool {
+        self.smoothed_us = smoothed_us;
+        let is_lower = smoothed_us < self.base_us;
+        if is_lower {
+            self.base_us = smoothed_us.max(1.0);
+        }
+        is_lower
+    }
+
     fn smoothed(&self) -> Duration {
         Duration::from_secs_f32(self.smoothed_us / 1e6)
     }

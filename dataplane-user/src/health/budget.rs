@@ -21,6 +21,8 @@ const IDLE_MTU_PROBES: f64 = 150e3;
 const ACTIVE_PROBES: f64 = 7e6;
 const ACTIVE_MTU_PROBES: f64 = 1e6;
 
+const USUAL_INTERVAL: Duration = Duration::from_millis(5);
+
 /// What the busiest rail has to carry.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Census {
@@ -57,13 +59,16 @@ impl Periods {
         let full_bits = 2.0 * 8.0 * f64::from(census.mtu);
         let idle_bits = paths * FRAMES_PER_CHECK * PROBE_BITS;
         let second = Duration::from_secs(1);
+        // A long probe interval tells of very slow links, where full-size probes cost the most.
+        let stretch = probe_interval.div_duration_f64(USUAL_INTERVAL).max(1.0);
+        let (small, large) = (second.mul_f64(stretch.sqrt()), second.mul_f64(stretch));
         Self {
-            hello: period(census.hello_bytes as f64 * 8.0, HELLOS, second),
-            idle: period(idle_bits, IDLE_PROBES, second.max(probe_interval)),
+            hello: period(census.hello_bytes as f64 * 8.0, HELLOS, small),
+            idle: period(idle_bits, IDLE_PROBES, small),
             down: period(idle_bits, IDLE_PROBES, (second / 4).max(probe_interval)),
-            idle_mtu: period(paths * full_bits, IDLE_MTU_PROBES, 3 * second),
+            idle_mtu: period(paths * full_bits, IDLE_MTU_PROBES, 3 * large),
             // Longer than `idle`, since a padded check takes no sample of the delay.
-            active_mtu: period(active_paths * full_bits, ACTIVE_MTU_PROBES, 2 * second),
+            active_mtu: period(active_paths * full_bits, ACTIVE_MTU_PROBES, 2 * large),
             active: period(
                 active_paths * FRAMES_PER_CHECK * KERNEL_PROBE_BITS,
                 ACTIVE_PROBES,

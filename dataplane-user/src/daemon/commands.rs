@@ -9,8 +9,8 @@ use braid_maps::limits;
 use tokio::sync::oneshot;
 
 use super::journal::Record;
-use super::rail::{self, Rail};
-use super::{Daemon, now};
+use super::rail::Rail;
+use super::{Daemon, lookup, now};
 use crate::config::{RailSetup, Setup};
 use crate::control::{Call, Reply, Request, Target};
 use crate::health::Moment;
@@ -233,7 +233,7 @@ impl Daemon {
                 ..rail.clone()
             })
             .collect();
-        let mut nics = rail::find_all(&self.node, &added, links)?
+        let mut nics = lookup::find_all(&self.node, &added, links)?
             .into_iter()
             .flatten();
         let mut by_nic = || {

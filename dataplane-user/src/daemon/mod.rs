@@ -5,6 +5,8 @@ mod history;
 mod interface;
 mod journal;
 mod lock;
+mod lookup;
+mod nic;
 mod rail;
 mod reconcile;
 mod routes;

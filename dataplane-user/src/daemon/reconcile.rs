@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 
 use super::journal::Record;
-use super::rail::{Rail, Tools};
+use super::nic::Tools;
+use super::rail::Rail;
 use super::{Daemon, RECONCILE_PERIOD, now, teardown};
 use crate::health::{Codec, Condition, Local, cluster_id};
 use crate::os::Link;

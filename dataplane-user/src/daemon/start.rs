@@ -9,9 +9,9 @@ use super::history::History;
 use super::interface::{self, Interface};
 use super::journal::Journal;
 use super::lock::Lock;
-use super::rail::{self, Rail};
+use super::rail::Rail;
 use super::routes::HostRoutes;
-use super::{Daemon, now, teardown};
+use super::{Daemon, lookup, now, teardown};
 use crate::config::{Setup, Source, Xdp};
 use crate::control::{self, Call};
 use crate::datapath::{self, Datapath, Pins};
@@ -32,8 +32,8 @@ pub fn start(
     datapath::check_privileges()?;
     let setup = Setup::load(config)?;
     let links = netlink.links().context("cannot list the network devices")?;
-    let nics = rail::find_all(node, &setup.rails, &links)?;
-    rail::ensure_some(&setup.rails, &links)?;
+    let nics = lookup::find_all(node, &setup.rails, &links)?;
+    lookup::ensure_some(&setup.rails, &links)?;
     datapath::check_bpffs(&node.pin_dir)?;
 
     let pins = Pins::of(node);

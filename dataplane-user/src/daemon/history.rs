@@ -1,6 +1,6 @@
 //! Events: kept for `braid events`, sent to those who follow them, and logged within bounds.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::broadcast;
@@ -13,6 +13,8 @@ const KEPT: usize = 1000;
 /// The log takes this many lines at once, and then one for each `LINE_COST`.
 const BURST: u32 = 60;
 const LINE_COST: Duration = Duration::from_secs(2);
+/// A network manager undoes things one by one. What is repaired within this time makes one event.
+const GATHERING: Duration = Duration::from_secs(1);
 
 pub struct History {
     events: VecDeque<Event>,
@@ -22,6 +24,8 @@ pub struct History {
     silenced: u64,
     /// The latest failure, which is told once however often it recurs.
     complaint: String,
+    /// What has been repaired and not yet told, and when it will be.
+    repairs: Option<(BTreeSet<String>, Moment)>,
 }
 
 impl Default for History {
@@ -32,6 +36,7 @@ impl Default for History {
             paid_until: Moment::default(),
             silenced: 0,
             complaint: String::new(),
+            repairs: None,
         }
     }
 }
@@ -76,7 +81,21 @@ impl History {
         }
     }
 
-    pub fn report_silenced(&mut self, now: Moment) {
+    pub fn note_repair(&mut self, what: String) {
+        let (repairs, _) = self
+            .repairs
+            .get_or_insert_with(|| (BTreeSet::new(), now() + GATHERING));
+        repairs.insert(what);
+    }
+
+    /// Tells what has been held back.
+    pub fn tick(&mut self, now: Moment) {
+        if let Some((repairs, _)) = self.repairs.take_if(|(_, due)| now >= *due) {
+            self.record(Event {
+                cause: format!("repaired {}", Vec::from_iter(repairs).join(", ")),
+                ..Event::default()
+            });
+        }
         // Waits for room for some lines after this one, or the log would hold nothing else.
         if self.silenced > 0 && self.paid_until < now + LINE_COST * (BURST - 5) && self.pay(now) {
             tracing::warn!(

@@ -156,6 +156,34 @@ impl Interface {
         Ok(())
     }
 
+    /// Puts back the routes that the kernel made for the config's addresses. It does not do so
+    /// itself after a flush.
+    pub fn restore_subnets(
+        &self,
+        netlink: &Netlink,
+        wanted: &[IpNet],
+        repairs: &mut Vec<String>,
+    ) -> Result<()> {
+        let device = self.link.index;
+        let own = self
+            .addresses
+            .iter()
+            .filter(|address| address.device == device);
+        for net in own
+            .map(|address| address.net)
+            .filter(|net| wanted.contains(net))
+        {
+            let subnet = net.trunc();
+            if netlink
+                .restore_subnet_route(device, net)
+                .with_context(|| format!("cannot restore the route to {subnet}"))?
+            {
+                repairs.push(format!("the route to {subnet}"));
+            }
+        }
+        Ok(())
+    }
+
     pub fn note_addresses(&mut self, links: &[Link], all: &[Address]) {
         let index = self.link.index;
         let sits_on_it = |device| {

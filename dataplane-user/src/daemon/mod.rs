@@ -181,7 +181,7 @@ impl Daemon {
         if now >= self.next_reconcile {
             self.repair(false);
         }
-        self.history.report_silenced(now);
+        self.history.tick(now);
     }
 
     /// Carries out what the state machines ask for. A failure is logged, since the next change of

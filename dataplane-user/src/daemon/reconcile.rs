@@ -16,14 +16,12 @@ use crate::os::Link;
 use crate::snapshot::{Event, State};
 
 impl Daemon {
-    /// Reconciles, and reports in one line what had been undone behind our back.
+    /// Reconciles, and reports what had been undone behind our back.
     pub(super) fn repair(&mut self, check_routes: bool) {
         match self.reconcile(check_routes) {
-            Ok(repairs) if repairs.is_empty() => {}
-            Ok(repairs) => self.history.record(Event {
-                cause: format!("repaired {}", repairs.join(", ")),
-                ..Event::default()
-            }),
+            Ok(repairs) => repairs
+                .into_iter()
+                .for_each(|what| self.history.note_repair(what)),
             Err(error) => self.history.complain(&error),
         }
     }
@@ -39,9 +37,8 @@ impl Daemon {
             .set_addresses(&self.steered_addresses())?;
         self.interface
             .raise(&self.netlink, &self.setup.config.addresses, &mut repairs)?;
-        let keep_unknown = self.network.peers().any(|peer| !peer.has_spoken());
-        if check_routes && self.host_routes.restore(&self.netlink, keep_unknown)? > 0 {
-            repairs.push("the routes to peers".into());
+        if check_routes {
+            self.restore_routes(&mut repairs)?;
         }
         let in_use = |index: &u32| self.rails.iter().any(|rail| rail.index() == Some(*index));
         for index in self
@@ -55,6 +52,16 @@ impl Daemon {
             teardown::release(&self.netlink, &self.pins, &mut self.journal, index, &links)?;
         }
         Ok(repairs)
+    }
+
+    fn restore_routes(&self, repairs: &mut Vec<String>) -> Result<()> {
+        self.interface
+            .restore_subnets(&self.netlink, &self.setup.config.addresses, repairs)?;
+        let keep_unknown = self.network.peers().any(|peer| !peer.has_spoken());
+        if self.host_routes.restore(&self.netlink, keep_unknown)? > 0 {
+            repairs.push("the routes to peers".into());
+        }
+        Ok(())
     }
 
     /// Readies the interface and the rails' NICs, and returns all devices.

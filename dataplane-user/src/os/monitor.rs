@@ -52,8 +52,9 @@ impl Monitor {
         messages(datagram).any(|message| match message.message_type() {
             libc::RTM_NEWROUTE => false,
             libc::RTM_DELROUTE => {
+                let protocol = message.payload().get(PROTOCOL).copied();
                 message.port_number() != self.own_port
-                    && message.payload().get(PROTOCOL) == Some(&super::route::PROTOCOL)
+                    && matches!(protocol, Some(super::route::PROTOCOL | libc::RTPROT_KERNEL))
             }
             _ => true,
         })

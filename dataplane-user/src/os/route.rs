@@ -1,4 +1,4 @@
-//! Host routes, which tune TCP towards one address and change no global setting.
+//! Routes: above all host routes, which tune TCP towards one address and change no global setting.
 
 use std::io;
 use std::net::IpAddr;
@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::route::{
-    RouteAddress, RouteAttribute as Attribute, RouteHeader, RouteMessage, RouteMetric, RouteScope,
-    RouteType,
+    RouteAddress, RouteAttribute as Attribute, RouteHeader, RouteMessage, RouteMetric,
+    RouteProtocol, RouteScope, RouteType,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
@@ -19,6 +19,7 @@ use super::netlink::unless;
 pub(super) const PROTOCOL: u8 = 182;
 /// A host route of the administrator's has a lower metric, so it wins and is never replaced.
 const METRIC: u32 = 1820;
+const IPV6_SUBNET_METRIC: u32 = 256;
 const RTAX_RTO_MIN: u32 = 13;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +57,7 @@ impl Netlink {
         ];
         metrics.extend((route.mtu != 0).then_some(RouteMetric::Mtu(route.mtu.into())));
         metrics.extend(route.quick_ack.then_some(RouteMetric::QuickAck(1)));
-        let mut message = message(to, route.device);
+        let mut message = host_message(to, route.device);
         message.attributes.push(Attribute::Metrics(metrics));
         message.attributes.extend(
             route
@@ -69,24 +70,61 @@ impl Netlink {
     pub fn delete_host_route(&self, to: IpAddr, device: u32) -> io::Result<()> {
         unless(
             libc::ESRCH,
-            self.change(Message::DelRoute(message(to, device)), 0),
+            self.change(Message::DelRoute(host_message(to, device)), 0),
         )
+    }
+
+    /// Adds the route that the kernel makes for an address, unless the device has some route to
+    /// that subnet, in whatever table. Tells whether it did.
+    pub fn restore_subnet_route(&self, device: u32, address: IpNet) -> io::Result<bool> {
+        let mut filter = RouteMessage::default();
+        filter.header.address_family = family(address.addr());
+        filter.attributes.push(Attribute::Oif(device));
+        let destination = Attribute::Destination(address.network().into());
+        let leads_there = |reply: &Message| {
+            matches!(reply, Message::NewRoute(route)
+                if route.header.destination_prefix_length == address.prefix_len()
+                    && route.attributes.contains(&destination))
+        };
+        if address.prefix_len() == address.max_prefix_len()
+            || self
+                .dump(Message::GetRoute(filter))?
+                .iter()
+                .any(leads_there)
+        {
+            return Ok(false);
+        }
+        let mut message = message(address.trunc(), device, RouteProtocol::Kernel);
+        message.attributes.push(match address {
+            IpNet::V4(_) => Attribute::PrefSource(address.addr().into()),
+            IpNet::V6(_) => Attribute::Priority(IPV6_SUBNET_METRIC),
+        });
+        match self.change(Message::NewRoute(message), NLM_F_CREATE) {
+            Ok(()) => Ok(true),
+            // The kernel tells of a new address before it has made the route.
+            refused => unless(libc::EEXIST, refused).map(|()| false),
+        }
     }
 }
 
-fn message(to: IpAddr, device: u32) -> RouteMessage {
+fn message(to: IpNet, device: u32, protocol: RouteProtocol) -> RouteMessage {
     let mut message = RouteMessage::default();
-    message.header.address_family = family(to);
-    message.header.destination_prefix_length = IpNet::from(to).prefix_len();
+    message.header.address_family = family(to.addr());
+    message.header.destination_prefix_length = to.prefix_len();
     message.header.table = RouteHeader::RT_TABLE_MAIN;
-    message.header.protocol = PROTOCOL.into();
+    message.header.protocol = protocol;
     message.header.scope = RouteScope::Link;
     message.header.kind = RouteType::Unicast;
     message.attributes = vec![
-        Attribute::Destination(to.into()),
+        Attribute::Destination(to.addr().into()),
         Attribute::Oif(device),
-        Attribute::Priority(METRIC),
     ];
+    message
+}
+
+fn host_message(to: IpAddr, device: u32) -> RouteMessage {
+    let mut message = message(to.into(), device, PROTOCOL.into());
+    message.attributes.push(Attribute::Priority(METRIC));
     message
 }
 

@@ -127,6 +127,16 @@ impl Interface {
         journal.update(|record| record.mtu = mtu)
     }
 
+    /// Shows whether any rail has carrier.
+    pub fn follow_carrier(&self, netlink: &Netlink, has_carrier: bool) -> Result<()> {
+        if self.link.is_up() && self.link.is_running() != has_carrier {
+            netlink
+                .set_running(self.link.index, has_carrier)
+                .with_context(|| format!("cannot set the state of {}", self.name))?;
+        }
+        Ok(())
+    }
+
     /// Brings the interface up with the config's addresses. Call it once the maps can forward.
     pub fn raise(
         &self,

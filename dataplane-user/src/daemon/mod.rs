@@ -114,7 +114,8 @@ pub async fn run(node: &Node, source: Source) -> Result<()> {
     }
     notify(NotifyState::Stopping);
     tracing::info!("stopping; the dataplane stays until `braid down`");
-    Ok(())
+    // Nobody would tell the interface when a carrier returns.
+    daemon.interface.follow_carrier(&daemon.netlink, true)
 }
 
 fn notify(state: NotifyState) {

@@ -11,7 +11,7 @@ use super::journal::Record;
 use super::nic::Tools;
 use super::rail::Rail;
 use super::{Daemon, RECONCILE_PERIOD, now, teardown};
-use crate::health::{Codec, Condition, Local, cluster_id};
+use crate::health::{Codec, Condition, Local, LocalRail, cluster_id};
 use crate::os::Link;
 use crate::snapshot::{Event, State};
 
@@ -37,6 +37,13 @@ impl Daemon {
             .set_addresses(&self.steered_addresses())?;
         self.interface
             .raise(&self.netlink, &self.setup.config.addresses, &mut repairs)?;
+        let has_carrier = self
+            .network
+            .local()
+            .rails
+            .iter()
+            .any(LocalRail::has_carrier);
+        self.interface.follow_carrier(&self.netlink, has_carrier)?;
         if check_routes {
             self.restore_routes(&mut repairs)?;
         }

@@ -7,7 +7,7 @@ use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 pub use netlink_packet_route::link::LinkFlags;
 use netlink_packet_route::link::{
     AfSpecInet, AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InetDevConf, InfoData, InfoKind,
-    InfoVeth, LinkAttribute as Attribute, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+    InfoVeth, LinkAttribute as Attribute, LinkInfo, LinkLayerType, LinkMessage, LinkXdp, State,
 };
 use netlink_packet_route::neighbour::{
     NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
@@ -42,6 +42,11 @@ pub struct Link {
 impl Link {
     pub fn is_up(&self) -> bool {
         self.flags.contains(LinkFlags::Up)
+    }
+
+    /// What `ip link` shows as the lack of NO-CARRIER, and what programs such as keepalived track.
+    pub fn is_running(&self) -> bool {
+        self.flags.contains(LinkFlags::Running)
     }
 
     pub fn has_carrier(&self) -> bool {
@@ -191,6 +196,16 @@ impl Netlink {
 
     pub fn set_mtu(&self, index: u32, mtu: u32) -> io::Result<()> {
         self.set(index, Attribute::Mtu(mtu))
+    }
+
+    /// Only a driver can change the carrier. A dormant device looks the same, and still sends.
+    pub fn set_running(&self, index: u32, is_running: bool) -> io::Result<()> {
+        let state = if is_running {
+            State::Up
+        } else {
+            State::Dormant
+        };
+        self.set(index, Attribute::OperState(state))
     }
 
     pub fn set_mac(&self, index: u32, mac: Mac) -> io::Result<()> {

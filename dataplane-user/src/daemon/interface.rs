@@ -1,5 +1,8 @@
 //! The interface that programs use.
 
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+
 use anyhow::{Context, Result, ensure};
 use braid_maps::{Mac, limits};
 use ipnet::IpNet;
@@ -7,7 +10,7 @@ use ipnet::IpNet;
 use super::journal::Journal;
 use crate::config::Config;
 use crate::datapath::Datapath;
-use crate::os::{Address, Direction, Link, LinkFlags, Netlink, PacketSocket};
+use crate::os::{Address, Direction, Link, LinkFlags, Netlink};
 
 pub struct Interface {
     pub name: String,
@@ -16,6 +19,8 @@ pub struct Interface {
     pub link: Link,
     /// Those of the interface, of a bridge that it is a port of, and of devices that sit on it.
     pub addresses: Vec<Address>,
+    /// The IPv4 addresses that the network has been told of.
+    pub announced: BTreeSet<Ipv4Addr>,
 }
 
 pub fn is_ours(link: &Link) -> bool {
@@ -48,6 +53,7 @@ impl Interface {
             mac,
             link: Link::default(),
             addresses: Vec::new(),
+            announced: BTreeSet::new(),
         }
     }
 
@@ -85,6 +91,7 @@ impl Interface {
         if link.index != self.link.index {
             ensure_ours(&link)?;
             netlink.keep_arp_to_itself(link.index)?;
+            link.announce_ipv6_addresses();
             if let Some(twin) = link.parent {
                 netlink.raise_twin(twin)?;
             }
@@ -210,30 +217,5 @@ impl Interface {
             })
             .copied()
             .collect();
-    }
-
-    /// Tells the switches on which ports the interface and its guests now are. It takes a broadcast
-    /// from each of them, and reverse ARP is one that every host ignores.
-    pub fn announce(&self, guests: &[Mac]) -> Result<()> {
-        const RARP_REQUEST: [u8; 10] = [0x80, 0x35, 0, 1, 8, 0, 6, 4, 0, 3];
-        if !self.link.is_up() {
-            return Ok(());
-        }
-        let socket = PacketSocket::open(self.link.index, 0)?;
-        for Mac { octets: mac } in [&self.mac].into_iter().chain(guests) {
-            let frame = [
-                &Mac::BROADCAST.octets[..],
-                mac,
-                &RARP_REQUEST,
-                mac,
-                &[0; 4],
-                mac,
-                &[0; 22],
-            ]
-            .concat();
-            // If it is lost, the next frame from that MAC does the same.
-            let _ = socket.send(&frame);
-        }
-        Ok(())
     }
 }

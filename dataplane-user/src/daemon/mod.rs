@@ -1,5 +1,6 @@
 //! The daemon: one task that joins the machine, the maps and the pure state machines.
 
+mod announce;
 mod commands;
 mod history;
 mod interface;
@@ -249,7 +250,7 @@ impl Daemon {
         self.write_settings()?;
         if moved {
             let guests = self.datapath.maps.forget_hosts();
-            self.interface.announce(&guests)?;
+            self.interface.announce_macs(&guests)?;
         }
         Ok(())
     }

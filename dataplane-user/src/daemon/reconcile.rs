@@ -44,6 +44,9 @@ impl Daemon {
             .iter()
             .any(LocalRail::has_carrier);
         self.interface.follow_carrier(&self.netlink, has_carrier)?;
+        if has_carrier {
+            self.interface.announce_addresses()?;
+        }
         if check_routes {
             self.restore_routes(&mut repairs)?;
         }

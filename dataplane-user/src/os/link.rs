@@ -52,6 +52,14 @@ impl Link {
     pub fn has_carrier(&self) -> bool {
         self.flags.contains(LinkFlags::Up | LinkFlags::LowerUp)
     }
+
+    /// Has the kernel tell the neighbours of each new address, if it has IPv6. Netlink cannot.
+    pub fn announce_ipv6_addresses(&self) {
+        let setting = format!("/proc/sys/net/ipv6/conf/{}/ndisc_notify", self.name);
+        if let Err(error) = std::fs::write(&setting, "1") {
+            tracing::debug!("cannot set {setting}: {error}");
+        }
+    }
 }
 
 impl From<LinkMessage> for Link {

@@ -42,6 +42,7 @@ use crate::health::{Moment, Network, Output, Plain, TICK};
 use crate::metrics;
 use crate::node::Node;
 use crate::os::{Monitor, Netlink};
+use crate::snapshot::State;
 
 /// How often the machine is compared with what it should be, besides on every notification.
 const RECONCILE_PERIOD: Duration = Duration::from_secs(1);
@@ -177,6 +178,11 @@ impl Daemon {
             self.network
                 .observe(now, peer, &maps.path_states(peer, slots));
         }
+        for rail in &self.rails {
+            if let Ok(traffic) = maps.traffic(rail.number) {
+                self.network.note_delivered(rail.number, traffic.rx_bytes);
+            }
+        }
         self.network.tick(now);
         self.flush();
         self.finish_commands(now);
@@ -235,6 +241,14 @@ impl Daemon {
             ));
             self.host_routes
                 .set(&self.netlink, mac, peer.addresses(), mtu);
+        }
+        // Guests and their nodes are learned like plain hosts, maybe over the path that has failed.
+        if output
+            .events
+            .iter()
+            .any(|event| event.state == Some(State::Down))
+        {
+            maps.forget_hosts();
         }
         match &output.plain {
             Some(plain) => self.write_plain(plain)?,

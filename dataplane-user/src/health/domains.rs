@@ -2,7 +2,8 @@
 //!
 //! Rails that hear each other's hellos share a domain, and go on checking that with beacons. When
 //! the speaker is cut off it falls out of the domain, and another rail speaks. So plain hosts fail
-//! over without being probed.
+//! over without being probed. The rail that is cut off sends no broadcasts, or they would arrive
+//! twice from its repair until the next beacon.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub struct Domains {
     links: BTreeMap<(u8, u8), Link>,
     /// The rails that spoke last, which keep the job while they are fit for it.
     speakers: Vec<u8>,
+    /// The bytes that each rail had delivered when last asked.
+    delivered: [u64; limits::RAILS],
     next_beacons: Moment,
 }
 
@@ -36,6 +39,40 @@ pub struct Domains {
 struct Link {
     vlan: Option<VlanId>,
     unheard: u8,
+    /// The beacons missed since the receiving rail, having parted, heard somebody else.
+    unheard_in_company: Option<u8>,
+}
+
+impl Link {
+    fn new(vlan: Option<VlanId>, unheard: u8) -> Self {
+        Self {
+            vlan,
+            unheard,
+            unheard_in_company: None,
+        }
+    }
+
+    fn has_parted(&self) -> bool {
+        self.unheard >= BEACONS_TO_PART
+    }
+
+    /// Whether the receiving rail is known to work, and so to be in another domain.
+    fn is_elsewhere(&self) -> bool {
+        self.unheard_in_company >= Some(BEACONS_TO_PART)
+    }
+
+    /// Counts a beacon as missed until it is heard. Tells whether that changes a verdict.
+    fn expect_beacon(&mut self) -> bool {
+        let mut changed = false;
+        for count in [&mut self.unheard]
+            .into_iter()
+            .chain(&mut self.unheard_in_company)
+        {
+            *count = count.saturating_add(1);
+            changed |= *count == BEACONS_TO_PART;
+        }
+        changed
+    }
 }
 
 impl Domains {
@@ -58,18 +95,30 @@ impl Domains {
 
     /// Notes that a frame went from one of our rails to another. Tells whether that is news.
     pub fn heard(&mut self, from: u8, to: u8, vlan: Option<VlanId>) -> bool {
-        let link = self.links.entry((from, to)).or_insert(Link {
-            vlan,
-            unheard: BEACONS_TO_PART,
-        });
-        let is_news = link.unheard >= BEACONS_TO_PART;
+        let link = self
+            .links
+            .entry((from, to))
+            .or_insert(Link::new(vlan, BEACONS_TO_PART));
+        let is_news = link.has_parted();
         if is_news || link.vlan == vlan {
-            *link = Link { vlan, unheard: 0 };
+            *link = Link::new(vlan, 0);
         }
         is_news
     }
 
-    /// Sends the beacons that are due. Tells whether two rails have just parted.
+    /// Notes how many bytes a rail has delivered to the interface so far.
+    pub fn note_delivered(&mut self, rail: u8, bytes: u64) {
+        if std::mem::replace(&mut self.delivered[usize::from(rail)], bytes) == bytes {
+            return;
+        }
+        for (&(_, to), link) in &mut self.links {
+            if to == rail && link.has_parted() {
+                link.unheard_in_company.get_or_insert(0);
+            }
+        }
+    }
+
+    /// Sends the beacons that are due. Tells whether an election is due too.
     pub fn tick(&mut self, now: Moment, local: &Local, frames: &mut Vec<Frame>) -> bool {
         if now < self.next_beacons {
             return false;
@@ -77,12 +126,10 @@ impl Domains {
         self.next_beacons = now + BEACON_PERIOD.max(local.probe_interval);
         self.links
             .retain(|&(from, to), _| local.rail(from).is_some() && local.rail(to).is_some());
-        let mut parted = false;
+        let mut changed = false;
         for (&(from, to), link) in &mut self.links {
-            link.unheard = link.unheard.saturating_add(1);
-            parted |= link.unheard == BEACONS_TO_PART;
-            // A link that stays silent is left to the hellos to find again.
-            if link.unheard < u8::MAX && local.can_send(from, link.vlan) {
+            changed |= link.expect_beacon();
+            if local.can_send(from, link.vlan) {
                 frames.push(Frame {
                     rail: from,
                     vlan: link.vlan,
@@ -92,7 +139,7 @@ impl Domains {
                 });
             }
         }
-        parted
+        changed
     }
 
     /// Chooses the speakers. `reaches_peers` tells whether a rail has a path that is up.
@@ -100,7 +147,7 @@ impl Domains {
         let hears = |from, to| {
             self.links
                 .get(&(from, to))
-                .is_some_and(|link| link.unheard < BEACONS_TO_PART)
+                .is_some_and(|link| !link.has_parted())
         };
         // If frames pass one way only, one of the two is broken. Unless the peers tell which, both speak.
         let joined = |a, b| {
@@ -148,11 +195,24 @@ impl Domains {
         let speakers = lanes
             .map(|(rail, vlan)| (rail.lane(vlan), speaker(rail, vlan)))
             .collect();
-        let mut flood: Vec<Lane> = live.iter().map(|rail| speaker(rail, rail.home())).collect();
+        let working = live
+            .iter()
+            .filter(|rail| !self.is_cut_off(rail.info.number, local, &reaches_peers));
+        let mut flood: Vec<Lane> = working.map(|rail| speaker(rail, rail.home())).collect();
         flood.sort();
         flood.dedup();
         self.speakers = flood.iter().map(|lane| lane.rail as u8).collect();
         Plain { speakers, flood }
+    }
+
+    /// Whether a rail shows no sign of life, while one that used to share its domain does.
+    fn is_cut_off(&self, rail: u8, local: &Local, reaches_peers: impl Fn(u8) -> bool) -> bool {
+        let into = |rail| self.links.iter().filter(move |&(&(_, to), _)| to == rail);
+        let is_alive = |rail| {
+            local.rail(rail).is_some_and(LocalRail::has_carrier)
+                && (reaches_peers(rail) || into(rail).any(|(_, link)| link.is_elsewhere()))
+        };
+        !is_alive(rail) && into(rail).any(|(&(from, _), link)| link.has_parted() && is_alive(from))
     }
 }
 

@@ -207,6 +207,11 @@ impl Network {
         }
     }
 
+    /// Takes the number of bytes that a rail has delivered to the interface so far.
+    pub fn note_delivered(&mut self, rail: u8, bytes: u64) {
+        self.domains.note_delivered(rail, bytes);
+    }
+
     pub fn tick(&mut self, now: Moment) {
         if now >= self.next_census {
             self.take_census(now);

@@ -190,6 +190,13 @@ impl Lab {
     pub fn start(&self) -> Result<()> {
         self.nodes().try_for_each(Host::spawn)?;
         self.nodes().try_for_each(Host::wait_until_ready)?;
+        for node in self.nodes().filter(|_| self.cluster.ipv6) {
+            self.wait_until("duplicate address detection", || {
+                Ok(node
+                    .run("ip address show dev braid0 scope global tentative")?
+                    .is_empty())
+            })?;
+        }
         self.wait_until_all_up()
     }
 

@@ -91,7 +91,10 @@ impl Interface {
         if link.index != self.link.index {
             ensure_ours(&link)?;
             netlink.keep_arp_to_itself(link.index)?;
-            link.announce_ipv6_addresses();
+            // The machine may have no IPv6, or a container may keep its settings read-only.
+            if let Err(error) = link.detect_duplicate_addresses() {
+                tracing::debug!("{name} will not detect duplicate IPv6 addresses: {error}");
+            }
             if let Some(twin) = link.parent {
                 netlink.raise_twin(twin)?;
             }

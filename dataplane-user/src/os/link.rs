@@ -1,6 +1,6 @@
 //! Network devices.
 
-use std::io;
+use std::{fs, io};
 
 use braid_maps::Mac;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
@@ -53,12 +53,11 @@ impl Link {
         self.flags.contains(LinkFlags::Up | LinkFlags::LowerUp)
     }
 
-    /// Has the kernel tell the neighbours of each new address, if it has IPv6. Netlink cannot.
-    pub fn announce_ipv6_addresses(&self) {
-        let setting = format!("/proc/sys/net/ipv6/conf/{}/ndisc_notify", self.name);
-        if let Err(error) = std::fs::write(&setting, "1") {
-            tracing::debug!("cannot set {setting}: {error}");
-        }
+    /// Gives the device the machine's default for IPv6 duplicate address detection. The kernel
+    /// turns it off for one that is made without ARP, as an ifb is, and netlink cannot set it.
+    pub fn detect_duplicate_addresses(&self) -> io::Result<()> {
+        let setting = |device: &str| format!("/proc/sys/net/ipv6/conf/{device}/accept_dad");
+        fs::write(setting(&self.name), fs::read(setting("default"))?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Broadcasts that correct what switches and neighbours remember of this node.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
 use braid_maps::Mac;
@@ -17,21 +17,18 @@ impl Interface {
         self.broadcast(macs.map(|&mac| request(REVERSE_ARP, mac, Ipv4Addr::UNSPECIFIED)))
     }
 
-    /// Tells the neighbours of each IPv4 address that is new on the interface. They may still know
+    /// Tells the neighbours of each address that is new on the interface. They may still know
     /// it under the MAC of the node that it has floated from, or of the NIC that had it before Braid.
     pub fn announce_addresses(&mut self) -> Result<()> {
         let own = self
             .addresses
             .iter()
-            .filter(|address| address.device == self.link.index);
-        let present: BTreeSet<Ipv4Addr> = own
-            .filter_map(|address| match address.net.addr() {
-                IpAddr::V4(ip) => Some(ip),
-                IpAddr::V6(_) => None,
-            })
-            .collect();
-        let new = present.difference(&self.announced);
-        self.broadcast(new.map(|&ip| request(ARP, self.mac, ip)))?;
+            .filter(|address| address.device == self.link.index && !address.tentative);
+        let present: BTreeSet<IpAddr> = own.map(|address| address.net.addr()).collect();
+        self.broadcast(present.difference(&self.announced).map(|&ip| match ip {
+            IpAddr::V4(ip) => request(ARP, self.mac, ip),
+            IpAddr::V6(ip) => advertisement(self.mac, ip),
+        }))?;
         self.announced = present;
         Ok(())
     }
@@ -58,4 +55,36 @@ const REVERSE_ARP: Header = [0x80, 0x35, 0, 1, 8, 0, 6, 4, 0, 3];
 fn request(header: Header, mac: Mac, ip: Ipv4Addr) -> Vec<u8> {
     let (to, mac, ip) = (Mac::BROADCAST.octets, mac.octets, ip.octets());
     [&to[..], &mac, &header, &mac, &ip, &mac, &ip, &[0; 18]].concat()
+}
+
+/// A neighbour advertisement to all nodes. The kernel sends none for an address added with `nodad`.
+fn advertisement(mac: Mac, ip: Ipv6Addr) -> Vec<u8> {
+    const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+    const ALL_NODES_MAC: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
+    const ICMP: u8 = 58;
+    const LENGTH: u8 = 32;
+    /// From the ethertype to the hop limit.
+    const IPV6: [u8; 10] = [0x86, 0xdd, 0x60, 0, 0, 0, 0, LENGTH, ICMP, 255];
+    const ADVERTISEMENT: [u8; 2] = [136, 0];
+    const OVERRIDE: [u8; 4] = [0x20, 0, 0, 0];
+    const TARGET_MAC_OPTION: [u8; 2] = [2, 1];
+    let addresses = [ip.octets(), ALL_NODES.octets()].concat();
+    let body = [&OVERRIDE[..], &ip.octets(), &TARGET_MAC_OPTION, &mac.octets].concat();
+    let summed = [&addresses[..], &[0, LENGTH, 0, ICMP], &ADVERTISEMENT, &body].concat();
+    let words = summed
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| u32::from(u16::from_be_bytes(word)));
+    let checksum = (!((words.sum::<u32>() % 0xffff) as u16)).to_be_bytes();
+    [
+        &ALL_NODES_MAC[..],
+        &mac.octets,
+        &IPV6,
+        &addresses,
+        &ADVERTISEMENT,
+        &checksum,
+        &body,
+    ]
+    .concat()
 }

@@ -1,7 +1,7 @@
 //! The interface that programs use.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use braid_maps::{Mac, limits};
@@ -19,8 +19,8 @@ pub struct Interface {
     pub link: Link,
     /// Those of the interface, of a bridge that it is a port of, and of devices that sit on it.
     pub addresses: Vec<Address>,
-    /// The IPv4 addresses that the network has been told of.
-    pub announced: BTreeSet<Ipv4Addr>,
+    /// The addresses that the network has been told of.
+    pub announced: BTreeSet<IpAddr>,
 }
 
 pub fn is_ours(link: &Link) -> bool {

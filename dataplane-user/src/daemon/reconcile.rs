@@ -11,8 +11,9 @@ use super::journal::Record;
 use super::nic::Tools;
 use super::rail::Rail;
 use super::{Daemon, RECONCILE_PERIOD, now, teardown};
+use crate::datapath;
 use crate::health::{Codec, Condition, Local, LocalRail, cluster_id};
-use crate::os::Link;
+use crate::os::{Direction, Link};
 use crate::snapshot::{Event, State};
 
 impl Daemon {
@@ -84,8 +85,12 @@ impl Daemon {
             .netlink
             .addresses()
             .context("cannot list the addresses")?;
+        let earlier = self.interface.link.index;
         self.interface
             .establish(&self.netlink, &mut self.datapath, &links, repairs)?;
+        if earlier != self.interface.link.index {
+            datapath::detach(&self.pins, &self.netlink, earlier, None, Direction::Egress)?;
+        }
         self.interface.note_addresses(&links, &addresses);
 
         let mut tools = Tools {

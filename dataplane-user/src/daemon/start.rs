@@ -138,7 +138,7 @@ impl Daemon {
                     rail.name()
                 ),
                 (_, Some(Err(reason))) if self.setup.config.xdp == Xdp::On => {
-                    tracing::warn!("rail {} runs on TC: {reason}", rail.name())
+                    tracing::warn!("rail {} runs on TC: {reason}", rail.name());
                 }
                 _ => {}
             }

@@ -100,7 +100,7 @@ fn read(reply: Message) -> Option<Filter> {
                 for option in options {
                     match option {
                         TcOption::Bpf(TcFilterBpfOption::ProgName(name)) => {
-                            filter.program_name = Some(name)
+                            filter.program_name = Some(name);
                         }
                         TcOption::Bpf(TcFilterBpfOption::ProgId(id)) => filter.program = Some(id),
                         _ => {}

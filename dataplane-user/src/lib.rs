@@ -9,6 +9,7 @@ pub mod config;
 pub mod control;
 mod daemon;
 pub mod datapath;
+mod doctor;
 pub mod health;
 pub mod metrics;
 pub mod node;

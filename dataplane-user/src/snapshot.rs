@@ -58,6 +58,9 @@ pub struct Rail {
     pub mac: Mac,
     /// `None` is untagged. The first one carries broadcasts and plain hosts' traffic.
     pub vlans: Vec<Option<VlanId>>,
+    /// VLANs on which no peer has been heard, though peers that should use them answer on others.
+    #[serde(default)]
+    pub unheard_vlans: Vec<VlanId>,
     /// How the TC program is attached: `tcx` or `clsact`. Absent while the NIC is.
     pub hook: Option<String>,
     /// `xdp` when the native XDP program runs ahead of the TC program, else `tc`.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::config::{self, Config, Source};
+use crate::config::{self, Config, Setup, Source};
 use crate::report::text::{count, some_of};
 
 #[derive(clap::Args)]
@@ -32,17 +32,19 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn contents(config: &Config) -> Result<Vec<String>> {
-    let mut parts = vec![format!("node {}", config.name)];
-    if !config.rails.is_empty() {
-        let nics = some_of(config.rails.iter().map(|rail| &rail.nic));
-        parts.push(format!("{} ({nics})", count(config.rails.len(), "rail")));
-    }
+    let (plan, rails) = Setup::plan(config)?;
+    let nics = some_of(rails.iter().map(|rail| &rail.nic));
+    let mut parts = vec![
+        format!("node {}", config.name),
+        format!("{} ({nics})", count(rails.len(), "rail")),
+    ];
     if !config.rules.is_empty() {
         parts.push(count(config.rules.len(), "rule"));
     }
     if let Some(path) = &config.key_file {
         parts.push(keys(path)?);
     }
+    parts.extend(plan.map(|_| "a plan".to_owned()));
     Ok(parts)
 }
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod doctor;
 mod down;
 mod drain;
 mod events;
@@ -58,6 +59,8 @@ enum Command {
     Drain(drain::Args),
     /// Put a drained rail or VLAN back to work
     Undrain(drain::Args),
+    /// Check the kernel, the NICs and the wiring, with a remedy for each finding
+    Doctor(doctor::Args),
     /// Write the cabling file of a regular topology
     Topology(topology::Args),
     /// Plan VLANs and routes for a cabling file
@@ -81,6 +84,7 @@ impl Command {
             Self::Undrain(args) => drain::undrain(node, args)?,
             Self::Lab(args) => lab::run(args)?,
             Self::Demo(args) => demo::run(args)?,
+            Self::Doctor(args) => doctor::run(node, args)?,
             Self::Topology(args) => topology::run(args)?,
             Self::Plan(args) => plan::run(args)?,
         }

@@ -33,6 +33,7 @@ use self::history::History;
 use self::interface::Interface;
 use self::journal::Journal;
 use self::rail::Rail;
+pub use self::rail::find as find_nic;
 use self::routes::HostRoutes;
 pub use self::teardown::down;
 use crate::config::{Setup, Source};

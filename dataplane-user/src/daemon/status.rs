@@ -78,6 +78,7 @@ impl Daemon {
             mtu: nic.map(|nic| nic.link.mtu),
             mac: self.interface.mac.with_rail(rail.number),
             vlans: rail.setup.vlans.clone(),
+            unheard_vlans: self.network.unheard_vlans(rail.number),
             hook: nic.map(|nic| nic.hook.name().into()),
             mode: if mode_reason.is_none() { "xdp" } else { "tc" }.into(),
             mode_reason,

@@ -43,7 +43,7 @@ pub struct Attached {
 
 /// On a rail ours runs first, since it passes on all that is not Braid's. On the interface it runs
 /// last, since it takes everything.
-fn program_for(direction: Direction) -> (&'static str, TcAttachType, LinkOrder) {
+pub(super) fn program_for(direction: Direction) -> (&'static str, TcAttachType, LinkOrder) {
     match direction {
         Direction::Ingress => (INGRESS, TcAttachType::Ingress, LinkOrder::first()),
         Direction::Egress => (EGRESS, TcAttachType::Egress, LinkOrder::last()),
@@ -54,11 +54,13 @@ fn pinned(pin: &Path) -> Option<FdLink> {
     PinnedLink::from_pin(pin).ok().map(FdLink::from)
 }
 
+pub(super) fn is_our_filter(filter: &Filter) -> bool {
+    filter.handle == u32::from(HANDLE) && filter.kind == "bpf"
+}
+
 fn our_filter(netlink: &Netlink, device: &Link, direction: Direction) -> Result<Option<Filter>> {
     let filters = netlink.filters(device.index, direction)?;
-    Ok(filters
-        .into_iter()
-        .find(|filter| filter.handle == u32::from(HANDLE) && filter.kind == "bpf"))
+    Ok(filters.into_iter().find(is_our_filter))
 }
 
 impl Datapath {

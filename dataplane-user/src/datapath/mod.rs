@@ -2,6 +2,7 @@
 //! writes their maps. No other module uses aya.
 
 mod hooks;
+mod inspect;
 mod maps;
 mod memory;
 mod migrate;
@@ -17,6 +18,7 @@ use braid_maps::{BLOCK, limits};
 use tracing::Level;
 
 pub use self::hooks::{Attached, Hook, detach, detach_xdp, is_attached};
+pub use self::inspect::{Hooked, chain, has_tcx, try_programs};
 pub use self::maps::Maps;
 use self::migrate::Migration;
 pub use self::pins::Pins;
@@ -73,11 +75,7 @@ impl Datapath {
             loader.map_pin_path(name, path);
         }
         let mut ebpf = loader.load(OBJECT).context("cannot create the BPF maps")?;
-        for name in [EGRESS, INGRESS] {
-            classifier(&mut ebpf, name)
-                .load()
-                .with_context(|| format!("the kernel refused the program {name}"))?;
-        }
+        load_classifiers(&mut ebpf)?;
         migration.copy()?;
         Ok(Self {
             maps: Maps::take(&mut ebpf)?,
@@ -128,6 +126,15 @@ impl Datapath {
         }
         Ok(program)
     }
+}
+
+fn load_classifiers(ebpf: &mut Ebpf) -> Result<()> {
+    for name in [EGRESS, INGRESS] {
+        classifier(ebpf, name)
+            .load()
+            .with_context(|| format!("the kernel refused the program {name}"))?;
+    }
+    Ok(())
 }
 
 fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut SchedClassifier {

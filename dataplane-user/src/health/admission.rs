@@ -1,10 +1,13 @@
 //! Which of the paths that hellos offer are taken, and which of those are spares.
 
-use braid_maps::limits;
+use std::collections::BTreeSet;
+
+use braid_maps::{VlanId, limits};
+use braid_plan::Route;
 
 use super::liveness::Cause;
 use super::path::{Path, PathId};
-use super::{Local, Moment, Peer};
+use super::{Local, Moment, Network, Peer};
 use crate::config::Routing;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,19 +18,48 @@ enum Role {
     Unplanned,
 }
 
+impl Network {
+    /// A VLAN that a switch has never carried leaves no path to be down, so it shows only here.
+    pub fn unheard_vlans(&self, rail: u8) -> Vec<VlanId> {
+        let local = self.local();
+        let vlans = local.rail(rail).into_iter().flat_map(|rail| &rail.vlans);
+        let mut unused: BTreeSet<_> = vlans.filter_map(|vlan| vlan.id).collect();
+        let paths = || {
+            let paths = self
+                .peers()
+                .flat_map(|peer| peer.paths.iter().map(move |path| (peer, path)));
+            paths.filter(|(_, path)| path.id.rail == rail)
+        };
+        for vlan in paths().filter_map(|(_, path)| path.id.vlan) {
+            unused.remove(&vlan);
+        }
+        let mut unheard = BTreeSet::new();
+        for (peer, path) in paths() {
+            if path.is_up() && peer.has_spoken() && !peer.has_too_many_paths && !unused.is_empty() {
+                let route = peer.route(local, path.id);
+                let is_wanted = |vlan: &VlanId| {
+                    route.is_none_or(|route| {
+                        route.vlans.contains(vlan) || route.spare_vlans.contains(vlan)
+                    })
+                };
+                unheard.extend(unused.extract_if(.., is_wanted));
+            }
+        }
+        unheard.into_iter().collect()
+    }
+}
+
 impl Peer {
+    fn route<'a>(&self, local: &'a Local, id: PathId) -> Option<Route<'a>> {
+        let port = local.rail(id.rail)?.info.port?;
+        let peer_port = self.hello.rail(id.peer_rail)?.port?;
+        let plan = local.plan.as_ref()?;
+        plan.route(port.into(), &self.hello.name, peer_port.into())
+    }
+
     fn role(&self, local: &Local, id: PathId) -> Role {
         let name = &*self.hello.name;
-        let route = || {
-            let (port, peer_port) = (
-                local.rail(id.rail)?.info.port?,
-                self.hello.rail(id.peer_rail)?.port?,
-            );
-            local
-                .plan
-                .as_ref()?
-                .route(port.into(), name, peer_port.into())
-        };
+        let route = || self.route(local, id);
         let chosen = local
             .pairs
             .iter()

@@ -172,6 +172,10 @@ fn rail_problems(rail: &Rail, peers: &[&Peer]) -> Vec<String> {
     if by_state.is_empty() && !peers.is_empty() {
         problems.push(format!("rail {device} reaches no peer"));
     }
+    if !rail.unheard_vlans.is_empty() {
+        let vlans = text::vlans(rail.unheard_vlans.iter().copied().map(Some));
+        problems.push(format!("VLAN {vlans} on {device} reaches no peer"));
+    }
     by_state.remove(&State::Up);
     for (state, paths) in by_state.into_iter().rev() {
         let mut peers: Vec<_> = paths.iter().map(|&(peer, _)| peer).collect();
@@ -224,7 +228,7 @@ pub fn reason(peer: &Peer) -> Option<&str> {
     peer.reason.as_deref().or_else(|| worst?.reason.as_deref())
 }
 
-fn names(peers: &[&Peer]) -> String {
+pub fn names(peers: &[&Peer]) -> String {
     some_of(peers.iter().map(|peer| &peer.name))
 }
 

@@ -1,0 +1,86 @@
+//! Network managers that would undo what Braid sets up, found by the state files that they keep.
+
+use std::fs;
+
+use super::{Devices, Finding, Outcome};
+use crate::os::Link;
+
+pub fn claims(devices: &Devices) -> Outcome {
+    let mut findings = Vec::new();
+    if runs_here("NetworkManager") {
+        findings.extend(
+            devices
+                .rails
+                .iter()
+                .chain(&devices.interface)
+                .filter_map(|link| network_manager(link)),
+        );
+    }
+    // The kernel keeps 15 bytes of a program's name. On a rail, networkd only brings the link up.
+    if runs_here("systemd-network") {
+        findings.extend(devices.interface.and_then(networkd));
+    }
+    Outcome::of(
+        findings,
+        "neither NetworkManager nor systemd-networkd interferes",
+    )
+}
+
+/// State files outlive their manager, and their device numbers mean nothing in another namespace.
+fn runs_here(program: &str) -> bool {
+    let own = fs::read_link("/proc/self/ns/net").ok();
+    let mut processes = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    processes.any(|process| {
+        // Only root sees another user's namespace.
+        fs::read_to_string(process.join("comm")).is_ok_and(|name| name.trim_end() == program)
+            && fs::read_link(process.join("ns/net"))
+                .ok()
+                .is_none_or(|net| Some(net) == own)
+    })
+}
+
+/// The value of the last `key=value` line.
+fn value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let mut entries = text.lines().rev().filter_map(|line| line.split_once('='));
+    entries.find_map(|(name, value)| (name.trim() == key).then(|| value.trim().trim_matches('"')))
+}
+
+fn network_manager(Link { index, name, .. }: &Link) -> Option<Finding> {
+    let state = fs::read_to_string(format!("/run/NetworkManager/devices/{index}")).ok()?;
+    (value(&state, "managed")? == "true").then(|| {
+        Finding::new(
+            format!("NetworkManager manages {name}, and may flush its routes and filters or take it down"),
+            format!("add `unmanaged-devices+=interface-name:{name}` under [keyfile] in /etc/NetworkManager/conf.d/braid.conf, then run `nmcli general reload conf`"),
+        )
+    })
+}
+
+fn networkd(Link { index, name, .. }: &Link) -> Option<Finding> {
+    let state = fs::read_to_string(format!("/run/systemd/netif/links/{index}")).ok()?;
+    if value(&state, "ADMIN_STATE")? == "unmanaged" {
+        return None;
+    }
+    let file = value(&state, "NETWORK_FILE")?;
+    let drop_ins = value(&state, "NETWORK_FILE_DROP_INS")
+        .unwrap_or_default()
+        .split(':');
+    let settings: Vec<_> = [file]
+        .into_iter()
+        .chain(drop_ins)
+        .flat_map(fs::read_to_string)
+        .collect();
+    let keeps = matches!(
+        value(&settings.join("\n"), "KeepConfiguration"),
+        Some("static" | "yes" | "true" | "on" | "1")
+    );
+    (!keeps).then(|| {
+        Finding::new(
+            format!("systemd-networkd configures {name} from {file}, and will remove Braid's routes and addresses"),
+            "add `KeepConfiguration=static` under [Network] in that file, then run `networkctl reload`",
+        )
+    })
+}

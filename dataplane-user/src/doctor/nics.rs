@@ -1,0 +1,133 @@
+//! The rails' NICs and their settings.
+
+use super::{Devices, Finding, Outcome};
+use crate::config::Nic;
+use crate::daemon;
+use crate::os::{Address, Link, ethtool};
+use crate::report::text::some_of;
+
+/// The name that `ethtool -K` takes, and the ethtool command that reads it.
+const OFFLOADS: [(&str, u32); 5] = [
+    ("tx", 0x16),
+    ("sg", 0x18),
+    ("tso", 0x1e),
+    ("gso", 0x23),
+    ("gro", 0x2b),
+];
+
+pub fn find<'a>(nics: &[Nic], links: &'a [Link]) -> (Vec<&'a Link>, Outcome) {
+    let (mut found, mut findings) = (Vec::new(), Vec::new());
+    for nic in nics {
+        match daemon::find_nic(nic, links) {
+            Ok(link) => found.push(link),
+            Err(error) => findings.push(Finding::new(
+                format!("rail {nic}: {error:#}"),
+                "name a free Ethernet NIC; if one is missing, look in `dmesg` for its driver",
+            )),
+        }
+    }
+    for link in &found {
+        let name = &link.name;
+        if !link.is_up() {
+            findings.push(Finding::new(
+                format!("{name} is administratively down"),
+                format!("ip link set {name} up"),
+            ));
+        } else if !link.has_carrier() {
+            findings.push(Finding::new(
+                format!("{name} has no carrier"),
+                "check its cable and its switch port",
+            ));
+        }
+    }
+    let names = some_of(found.iter().map(|link| &link.name));
+    (found, Outcome::of(findings, format!("carrier on {names}")))
+}
+
+pub fn offloads(devices: &Devices) -> Outcome {
+    let mut findings = Vec::new();
+    for link in devices.rails.iter().chain(&devices.interface) {
+        let is_off = |&&(offload, command): &&(&str, u32)| {
+            // A veth receives whole bursts, and leaves GRO off for that reason.
+            let matters = offload != "gro" || link.kind.as_deref() != Some("veth");
+            matters && matches!(ethtool::query::<2>(&link.name, command), Ok([_, 0]))
+        };
+        let off: Vec<_> = OFFLOADS
+            .iter()
+            .filter(is_off)
+            .map(|&(offload, _)| offload)
+            .collect();
+        if !off.is_empty() {
+            findings.push(Finding::new(
+                format!(
+                    "{} has offloads off ({}), which costs CPU time and speed",
+                    link.name,
+                    off.join(", ")
+                ),
+                format!("ethtool -K {} {} on", link.name, off.join(" on ")),
+            ));
+        }
+    }
+    Outcome::of(
+        findings,
+        "checksums, segmentation and GRO are as they should be",
+    )
+}
+
+/// `wanted` is the MTU that the interface has, or that the config gives it.
+pub fn mtus(devices: &Devices, wanted: Option<u32>) -> Outcome {
+    let mtus = devices.rails.iter().map(|link| link.mtu);
+    let (least, most) = (mtus.clone().min().unwrap_or(0), mtus.max().unwrap_or(0));
+    if let Some(wanted) = wanted
+        && devices.interface.is_none()
+    {
+        return Outcome::Fine(format!(
+            "the config sets {wanted}, and the daemon raises the rails to it"
+        ));
+    }
+    let goal = most
+        .min(braid_maps::limits::MAX_MTU)
+        .max(wanted.unwrap_or(0));
+    let smaller = devices.rails.iter().filter(|link| link.mtu < goal).map(|Link { name, mtu, .. }| {
+        Finding::new(
+            format!("the MTUs are unequal: {name} has {mtu} where {goal} is in use, and the smallest counts"),
+            format!("ip link set {name} mtu {goal}, if its switch allows; or else lower the others to {mtu}"),
+        )
+    });
+    Outcome::of(smaller.collect(), format!("{least} on every rail"))
+}
+
+/// A rail may have an address of its own, but in the interface's subnet its route competes.
+pub fn addresses(devices: &Devices, addresses: &[Address]) -> Outcome {
+    let Some(interface) = devices.interface else {
+        return Outcome::Skipped("the interface does not exist yet".into());
+    };
+    let nets = |link: &Link| -> Vec<_> {
+        let is_link_local = |net: &ipnet::IpNet| matches!(net, ipnet::IpNet::V6(net) if net.addr().is_unicast_link_local());
+        let nets = addresses
+            .iter()
+            .filter(|address| address.device == link.index)
+            .map(|address| address.net);
+        nets.filter(|net| !is_link_local(net)).collect()
+    };
+    let ours = nets(interface);
+    let mut findings = Vec::new();
+    for rail in &devices.rails {
+        for net in nets(rail)
+            .into_iter()
+            .filter(|net| ours.iter().any(|our| our.contains(&net.addr())))
+        {
+            findings.push(Finding::new(
+                format!(
+                    "{} has {net}, in the subnet of {}, so traffic may bypass Braid",
+                    rail.name, interface.name
+                ),
+                format!("ip address del {net} dev {}", rail.name),
+            ));
+        }
+    }
+    Outcome::of(
+        findings,
+        format!("no rail has one in a subnet of {}", interface.name),
+    )
+}

@@ -89,12 +89,17 @@ fn every_command_line_parses() {
         if !matches!(language.as_deref(), None | Some("sh" | "console")) {
             continue;
         }
-        for words in text.replace("\\\n", " ").lines().flat_map(braid_commands) {
+        for mut words in text.replace("\\\n", " ").lines().flat_map(braid_commands) {
+            // A sentence may name a command without its arguments, or with placeholders for them.
+            let is_placeholder =
+                |word: &String| word.chars().all(|c| c.is_ascii_uppercase() || c == '.');
+            if let (None, Some(place)) = (&language, words.iter().position(is_placeholder)) {
+                words.truncate(place);
+            }
             let Err(error) = Cli::try_parse_from(&words) else {
                 checked += 1;
                 continue;
             };
-            // A sentence may name a command without its arguments, or with placeholders for them.
             let is_mention = language.is_none()
                 && !matches!(
                     error.kind(),

@@ -19,7 +19,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::node::Node;
@@ -96,10 +96,9 @@ impl Command {
 pub fn main() -> ExitCode {
     let Cli { command, node } = Cli::parse();
     // These have things to keep running or to clean up when the reader of their output leaves.
-    let matches = Cli::command().get_matches();
     if !matches!(
-        matches.subcommand_name(),
-        Some("run" | "down" | "lab" | "demo")
+        command,
+        Command::Run(_) | Command::Down | Command::Lab(_) | Command::Demo(_)
     ) {
         die_of_closed_pipes();
     }

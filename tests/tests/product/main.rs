@@ -1,13 +1,12 @@
 //! Whole-product tests on the real kernel: one binary, to link once, with a module per topic.
 
+mod bad_input;
+mod commands;
 mod demo;
+mod doctor;
 mod fabric;
 mod lab;
 mod lab_command;
-mod bad_input;
-mod commands;
-mod doctor;
-mod lab;
 mod outcome;
 mod prometheus;
 mod striping;

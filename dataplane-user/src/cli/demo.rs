@@ -12,6 +12,8 @@ use nix::unistd::{AccessFlags, access};
 
 const RAILS: usize = 2;
 const BAR_WIDTH: u64 = 40;
+const OUTAGE_NOTE: &str =
+    "The stall after rail 1 returns is TCP's own timer, which backs off while no rail works.";
 
 /// Show one TCP stream that uses two rails and outlives cuts of both
 ///
@@ -55,6 +57,7 @@ pub fn run(args: Args) -> Result<()> {
         out,
         "\nThe connection lived, and all {megabytes} MB arrived intact."
     )?;
+    writeln!(out, "{OUTAGE_NOTE}")?;
     fs::write(&args.chart, failover.chart().to_svg()?).with_context(unwritable)?;
     Ok(writeln!(out, "Chart: {}", args.chart.display())?)
 }

@@ -81,3 +81,9 @@ pub fn plan_json(plan: &Plan) -> Result<serde_json::Value> {
     plan.write_json(&mut json)?;
     Ok(serde_json::from_slice(&json)?)
 }
+
+/// Stops a test that reloads drivers or boots an init system from doing so on a real machine.
+pub fn assert_in_guest() {
+    let in_guest = env::var_os("BRAID_GUEST").is_some();
+    assert!(in_guest, "this test runs only under `cargo xtask vm`");
+}

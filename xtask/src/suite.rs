@@ -8,9 +8,16 @@ use anyhow::{Result, ensure};
 use crate::cargo::{self, Build, Executable};
 use crate::process::{Run, as_root};
 
+/// Builds the tests and all that they test, the packages included.
+pub fn build() -> Result<Build> {
+    let build = Build::with_tests()?;
+    build.packager()?.read()?;
+    Ok(build)
+}
+
 /// Runs every test on this machine's kernel, going on after a failure.
 pub fn run_here(args: &[String]) -> Result<()> {
-    let build = Build::with_tests()?;
+    let build = build()?;
     let mut failed = Vec::new();
     for test in build.tests() {
         if list(test, args)?.is_empty() {
@@ -36,6 +43,7 @@ pub fn command(build: &Build, test: &Executable) -> Result<Command> {
     let mut command = Command::new(&test.path);
     command.current_dir(&test.package);
     command.env("BRAID_BIN", build.binary("braid")?);
+    command.env("BRAID_DIST", build.dist_dir()?);
     if env::var_os("RUST_TEST_THREADS").is_none() {
         // A whole-product test is a small cluster, and many at once starve each other's probes.
         command.env("RUST_TEST_THREADS", "2");

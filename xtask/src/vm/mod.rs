@@ -11,13 +11,16 @@ use clap::ValueEnum;
 
 use self::guest::Guest;
 use self::image::{Image, Kernel};
-use crate::cargo::Build;
 use crate::process::workspace;
 use crate::setup::{self, Need};
 use crate::suite;
 
 /// The tests that CI runs on every kernel: what differs most between kernels and drivers.
-const SHORT_SET: &[&str] = &[];
+const SHORT_SET: &[&str] = &[
+    "nics::e1000_filters_open_for_braid_until_down",
+    "nics::native_xdp_carries_a_stream",
+    "striping::a_stream_outlives_the_cut_of_each_rail_and_of_all",
+];
 
 /// The packages whose tests depend on the kernel.
 const KERNEL_PACKAGES: [&str; 2] = ["dataplane-user", "tests"];
@@ -81,7 +84,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// One command for each test binary in which `filters` select something.
 fn tests(filters: &[String]) -> Result<Vec<Command>> {
-    let build = Build::with_tests()?;
+    let build = suite::build()?;
     let packages = KERNEL_PACKAGES.map(|package| workspace().join(package));
     let mut selected = Vec::new();
     let mut jobs = Vec::new();
@@ -92,6 +95,8 @@ fn tests(filters: &[String]) -> Result<Vec<Command>> {
             // The tests that need a guest are marked as ignored everywhere else.
             job.arg("--include-ignored").args(filters);
             job.env("RUST_TEST_THREADS", "1");
+            // Under emulation, one backtrace takes longer than a test.
+            job.env("RUST_BACKTRACE", "0");
             jobs.push(job);
             selected.extend(names);
         }

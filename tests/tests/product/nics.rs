@@ -1,0 +1,226 @@
+//! Real drivers, on the emulated NICs of a guest of `cargo xtask vm`.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use braid_lab::{Capture, Cluster, Frame, Host, Lab, Mac, State, Stream, VlanId, stdout_of};
+use braid_tests::braid;
+use serde_json::Value;
+
+/// The guest has two cables for each model, with such a NIC on both ends.
+#[derive(Clone, Copy)]
+enum Model {
+    Virtio,
+    E1000,
+}
+
+const RAILS: [&str; 2] = ["eth1", "eth2"];
+const VLAN: u16 = 101;
+
+impl Model {
+    /// Two nodes that are joined by NICs of this model. No daemon runs yet.
+    fn lab(self, mtu: u32, rail_keys: &str) -> Result<Lab> {
+        braid_tests::assert_in_guest();
+        // Loading the driver anew undoes whatever an earlier test did to the NICs.
+        let driver = ["virtio_net", "e1000"][self as usize];
+        run(&format!("modprobe --remove {driver}"))?;
+        run(&format!("modprobe {driver}"))?;
+
+        let rails = RAILS.map(|rail| format!("[[rail]]\ndevice = \"{rail}\"\n{rail_keys}\n"));
+        let lab = Cluster::new(2, 0).config(&rails.concat()).build(braid())?;
+        for (end, host) in lab.hosts().iter().enumerate() {
+            for (cable, rail) in RAILS.iter().enumerate() {
+                let nic = self.device(cable, end)?;
+                run(&format!("ip link set dev {nic} name moving"))?;
+                run(&format!(
+                    "ip link set dev moving netns {}",
+                    host.path().display()
+                ))?;
+                host.run(&format!("ip link set dev moving name {rail}"))?;
+                host.run(&format!("ip link set dev {rail} mtu {mtu} up"))?;
+            }
+        }
+        for (host, rail) in lab
+            .hosts()
+            .iter()
+            .flat_map(|host| RAILS.map(|rail| (host, rail)))
+        {
+            lab.wait_until("a carrier", || Ok(host.link(rail)?["operstate"] == "UP"))?;
+        }
+        Ok(lab)
+    }
+
+    fn device(self, cable: usize, end: usize) -> Result<String> {
+        let mac = format!("52:54:00:{:02x}:{cable:02x}:{end:02x}", self as u8);
+        let links: Vec<Value> = serde_json::from_str(&run("ip -json link")?)?;
+        let link = links.iter().find(|link| link["address"] == mac);
+        let name = link.and_then(|link| link["ifname"].as_str());
+        Ok(name
+            .with_context(|| format!("no NIC has the MAC {mac}"))?
+            .into())
+    }
+}
+
+fn run(line: &str) -> Result<String> {
+    stdout_of(Command::new("env").args(line.split(' ')))
+}
+
+fn start(lab: &Lab) -> Result<()> {
+    let [a, b] = lab.first_hosts();
+    lab.start()?;
+    for rail in RAILS {
+        a.wait_for_paths(b.name(), rail, State::Up)?;
+        b.wait_for_paths(a.name(), rail, State::Up)?;
+    }
+    Ok(())
+}
+
+/// Sends a checked stream until each rail has carried a good part of it.
+fn stripe(from: &Host, to: &Host) -> Result<()> {
+    let sent = |rail| anyhow::Ok(from.link(rail)?["stats64"]["tx"]["bytes"].as_u64());
+    let stream = Stream::start(from, to)?;
+    for rail in RAILS {
+        let goal = sent(rail)?.map(|bytes| bytes + 500_000);
+        braid_lab::wait_until("both rails to carry data", || Ok(sent(rail)? > goal))?;
+    }
+    stream.finish()?;
+    assert_eq!(to.counters()?.get("TcpInCsumErrors"), 0);
+    Ok(())
+}
+
+/// Whether the first NIC of `to` lets in a frame of this VLAN for this MAC.
+fn admits(from: &Host, to: &Host, destination: Mac, vlan: Option<VlanId>) -> Result<bool> {
+    const EXPERIMENTAL: u16 = 0x88b6;
+    let frame = |destination, vlan, mark| Frame {
+        destination,
+        source: Mac::new([2, 0, 0, 0, 0, 1]),
+        vlan,
+        ethertype: EXPERIMENTAL,
+        payload: vec![mark; 60],
+    };
+    let (trial, marker) = (
+        frame(destination, vlan, 1),
+        frame(to.mac(RAILS[0])?, None, 2),
+    );
+    let (wire, arrivals) = (
+        Capture::incoming(from, RAILS[0])?,
+        Capture::incoming(to, RAILS[0])?,
+    );
+    wire.send(&trial)?;
+    wire.send(&marker)?;
+    Ok(arrivals
+        .take_until(|frame| *frame == marker)?
+        .contains(&trial))
+}
+
+fn hardware_filters_open_for_braid_until_down(model: Model) -> Result<()> {
+    let lab = model.lab(1500, &format!("vlans = [{VLAN}]"))?;
+    let [a, b] = lab.first_hosts();
+    // An e1000 filters VLANs only once it has been told of one.
+    b.run("ip link add link eth1 name other up type vlan id 7")?;
+    let own = b.mac(RAILS[0])?;
+    let is_filtering = || {
+        let stranger = Mac::new([2, 0, 0, 0, 0, 2]);
+        anyhow::Ok(!admits(a, b, own, VlanId::new(VLAN))? && !admits(a, b, stranger, None)?)
+    };
+    assert!(admits(a, b, own, VlanId::new(7))?);
+    assert!(is_filtering()?, "this NIC cannot show anything");
+    let macs_before = b.run("bridge fdb show dev eth1 self permanent")?;
+
+    start(&lab)?;
+    stripe(a, b)?;
+    a.stop()?;
+    b.stop()?;
+    stripe(b, a)?;
+
+    b.braid("down")?;
+    lab.wait_until("the filters to close", is_filtering)?;
+    assert_eq!(
+        b.run("bridge fdb show dev eth1 self permanent")?,
+        macs_before
+    );
+    Ok(())
+}
+
+fn a_stream_outlives_a_nic_that_goes_down(model: Model) -> Result<()> {
+    let lab = model.lab(1500, "")?;
+    let [a, b] = lab.first_hosts();
+    start(&lab)?;
+    let stream = Stream::start(a, b)?;
+    stream.wait_for_more(500_000)?;
+
+    // The far NIC keeps its carrier, so only probes can tell.
+    b.run("ip link set dev eth1 down")?;
+    a.wait_for_paths(b.name(), "eth1", State::Down)?;
+    stream.wait_for_more(500_000)?;
+    stream.finish()?;
+
+    b.run("ip link set dev eth1 up")?;
+    a.wait_for_paths(b.name(), "eth1", State::Up)?;
+    stripe(a, b)
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn virtio_filters_open_for_braid_until_down() -> Result<()> {
+    hardware_filters_open_for_braid_until_down(Model::Virtio)
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn e1000_filters_open_for_braid_until_down() -> Result<()> {
+    hardware_filters_open_for_braid_until_down(Model::E1000)
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn a_stream_outlives_a_virtio_nic_that_goes_down() -> Result<()> {
+    a_stream_outlives_a_nic_that_goes_down(Model::Virtio)
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn a_stream_outlives_an_e1000_that_goes_down() -> Result<()> {
+    a_stream_outlives_a_nic_that_goes_down(Model::E1000)
+}
+
+/// Asks for XDP, expects `mode` on every rail, and stripes full frames with the MTU unchanged.
+fn xdp_is_asked_for(model: Model, mtu: u32, mode: &str) -> Result<()> {
+    let lab = model.lab(mtu, &format!("vlans = [{VLAN}]"))?;
+    let [a, b] = lab.first_hosts();
+    a.configure("xdp = \"on\"")?;
+    b.configure("xdp = \"on\"")?;
+    start(&lab)?;
+
+    for rail in b.status()?.rails {
+        assert_eq!(rail.more["mode"], mode, "{rail:?}");
+        let reason = rail.more["mode_reason"].as_str().unwrap_or_default();
+        assert_eq!(reason.contains("refused"), mode == "tc", "{rail:?}");
+        assert_eq!(b.link(&rail.device)?["mtu"], mtu);
+    }
+    let full_frames = format!("-Mdo -W5 -s{}", mtu - 28);
+    assert_eq!(a.ping(b.ip(), &full_frames)?.received, 3);
+    stripe(a, b)?;
+
+    b.braid("down")?;
+    assert_eq!(b.link(RAILS[0])?["xdp"], Value::Null);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn native_xdp_carries_a_stream() -> Result<()> {
+    xdp_is_asked_for(Model::Virtio, 1500, "xdp")
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn a_driver_that_refuses_xdp_for_jumbo_frames_runs_on_tc_at_the_full_mtu() -> Result<()> {
+    xdp_is_asked_for(Model::Virtio, 9000, "tc")
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn a_driver_without_xdp_runs_on_tc() -> Result<()> {
+    xdp_is_asked_for(Model::E1000, 1500, "tc")
+}

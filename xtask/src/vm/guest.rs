@@ -15,6 +15,16 @@ use crate::process::self_contained;
 const NIC_MODELS: [&str; 2] = ["virtio-net-pci", "e1000"];
 const CABLES: usize = 2;
 
+const KERNEL_OPTIONS: [&str; 4] = [
+    "console=ttyS0 loglevel=5",
+    // A kernel fault ends the guest, and so fails the run.
+    "panic=-1 oops=panic",
+    // On a busy host the timer comes late, which the kernel would take for broken hardware.
+    "no_timer_check",
+    // These only cost time, which is dear under emulation.
+    "mitigations=off init_on_alloc=0 cryptomgr.notests",
+];
+
 pub struct Guest {
     pub image: Image,
     pub simulated_time: bool,
@@ -45,6 +55,7 @@ impl Guest {
         self.wait_for(&mut qemu)?;
 
         let status = fs::read_to_string(status)
+            .ok()
             .with_context(|| format!("the guest crashed; see {}", console.display()))?;
         ensure!(status.trim() == "0", "exit status {}", status.trim());
         Ok(())
@@ -59,8 +70,7 @@ impl Guest {
             let accelerator = if has_kvm() { "kvm" } else { "tcg" };
             qemu.args(["-accel", accelerator, "-smp", "2"]);
         }
-        let options = "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off";
-        qemu.args(["-append", &format!("{options} cryptomgr.notests")]);
+        qemu.args(["-append", &KERNEL_OPTIONS.join(" ")]);
         qemu
     }
 

@@ -10,11 +10,15 @@ use super::trim::LEAST_FACTOR;
 /// A path whose round trip exceeds the quickest by this much, and by half, is left out. TCP's
 /// window must cover the slowest path in use, and past this the flow loses more than it gains.
 const FURTHEST_US: f32 = 3000.0;
+/// On slow links the limit is the time that so many bytes take, which any window covers.
+const FURTHEST_BYTES: f32 = 262_144.0;
 /// A path over links this many times slower than the fastest is left out: it would add a few
 /// percent, and delay every burst that it carries.
 const SLOWEST: u64 = 24;
 /// Differences in round trip below this, plus a quarter, are noise.
 const NEAR_US: f32 = 100.0;
+/// On slow links they are noise while below the time that a frame ahead of the probe takes.
+const NEAR_BYTES: f32 = 1500.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
@@ -36,6 +40,10 @@ pub struct Candidate {
 impl Candidate {
     fn link_bps(&self) -> u64 {
         self.speed.min(self.peer_speed).bps().max(1)
+    }
+
+    fn time_us(&self, bytes: f32) -> f32 {
+        bytes * 8e6 / self.link_bps() as f32
     }
 }
 
@@ -163,11 +171,12 @@ fn leave_out(paths: &mut [Candidate]) -> Vec<Option<LeftOut>> {
         let reference = reference.filter(|_| path.rank == Rank::Best && !path.is_down)?;
         let times = reference.link_bps() / path.link_bps();
         let extra_us = path.base_rtt_us.map_or(0.0, |own| own - rtt(&reference));
+        let furthest_us = FURTHEST_US.max(reference.time_us(FURTHEST_BYTES));
         let why = if times >= SLOWEST {
             LeftOut::Slow { times }
         } else if path.factor < LEAST_FACTOR {
             LeftOut::Choked
-        } else if extra_us > FURTHEST_US.max(rtt(&reference) / 2.0) {
+        } else if extra_us > furthest_us.max(rtt(&reference) / 2.0) {
             LeftOut::Far { extra_us }
         } else {
             return None;
@@ -211,7 +220,7 @@ fn lag<'a>(path: &Candidate, others: impl Iterator<Item = &'a Candidate> + Clone
         .fold(f32::INFINITY, f32::min);
     let is_near = |path: &Candidate| {
         path.base_rtt_us
-            .is_none_or(|own| own <= quickest_us * 1.25 + NEAR_US)
+            .is_none_or(|own| own <= quickest_us * 1.25 + NEAR_US.max(path.time_us(NEAR_BYTES)))
     };
     let width = |path: &Candidate| path.link_bps() as f32 * path.factor;
     if !is_near(path) {
@@ -399,6 +408,21 @@ mod tests {
         assert_eq!(measured(0.9).entry.lag, Lag::None as u8);
         assert_eq!(measured(0.1).entry.lag, Lag::Narrow as u8);
         assert_eq!(measured(0.01).left_out, Some(LeftOut::Choked));
+    }
+
+    #[test]
+    fn on_slow_links_a_few_frames_of_delay_leave_no_path_out() {
+        let near = path(0, 0, 5, 5);
+        assert_eq!(
+            percents(&[
+                near,
+                Candidate {
+                    base_rtt_us: Some(15_000.0),
+                    ..path(1, 1, 5, 5)
+                }
+            ]),
+            [50, 50]
+        );
     }
 
     #[test]

@@ -21,7 +21,7 @@ const DRY: f32 = 1.0 / 3.0;
 
 /// A queue's length does not tell how wrong a share is. The cut starts
 /// at this times the share of the dry paths, which is what stands to be gained, and then doubles.
-const FIRST_CUT: f32 = 0.04;
+const FIRST_CUT: f32 = 0.02;
 const LARGEST_CUT: f32 = 0.3;
 /// The part of a difference between two standing queues that one reading sets out to remove.
 const LEVELLING: f32 = 0.25;

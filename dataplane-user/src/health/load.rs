@@ -15,11 +15,14 @@ const ACTIVE: Duration = Duration::from_millis(1500);
 const LOADED_SEGMENTS: u32 = 8;
 /// A queue this much longer than the other paths' accounts for the loss on a path.
 const CONGESTED_US: f32 = 1000.0;
+/// The kernel's averages take this many answers to show what the last trim did.
+const ANSWERS_TO_TRIM: u32 = 4;
 
 #[derive(Debug)]
 pub struct Load {
     reported: Moment,
     read: Moment,
+    trimmed: Moment,
     /// By slot.
     paths: Vec<Option<PathLoad>>,
 }
@@ -32,6 +35,8 @@ struct PathLoad {
     readings: u16,
     congested: u16,
     trim: Trim,
+    /// `tx_bytes` and `answers` at the last trim.
+    trimmed: (u64, u32),
     is_loaded: bool,
     bytes_per_second: f32,
 }
@@ -41,6 +46,7 @@ impl Load {
         Self {
             reported: now,
             read: now,
+            trimmed: now,
             paths: Vec::new(),
         }
     }
@@ -113,7 +119,6 @@ impl Load {
                     index,
                     state,
                     previous,
-                    bytes,
                     queue_us: 0.0,
                 });
             }
@@ -123,7 +128,7 @@ impl Load {
         let retried = paths
             .iter_mut()
             .fold(false, |any, path| rest(&mut path.factor, span) || any);
-        self.trim(span, paths, &carrying) || retried || nearer
+        self.trim(now, paths, &carrying) || retried || nearer
     }
 
     fn judge_loss(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading]) {
@@ -168,33 +173,44 @@ impl Load {
         }
     }
 
-    fn trim(&mut self, span: Duration, paths: &mut [Path], carrying: &[Reading]) -> bool {
-        // Without a new answer there is no new queue to see.
-        if carrying
-            .iter()
-            .all(|reading| reading.state.answers == reading.previous.answers)
+    fn trim(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading]) -> bool {
+        let (mut samples, mut answers) = (Vec::new(), 0);
+        for Reading {
+            index,
+            state,
+            queue_us,
+            ..
+        } in carrying
         {
+            let Some(load) = self.of(paths[*index].slot) else {
+                return false;
+            };
+            answers += state
+                .answers
+                .wrapping_sub(load.trimmed.1)
+                .min(2 * ANSWERS_TO_TRIM);
+            let bytes = state.tx_bytes.wrapping_sub(load.trimmed.0);
+            samples.push(Sample {
+                bytes,
+                queue_us: *queue_us,
+                factor: paths[*index].factor,
+                trim: load.trim,
+            });
+        }
+        if samples.is_empty() || answers < ANSWERS_TO_TRIM * samples.len() as u32 {
             return false;
         }
-        let sample = |reading: &Reading| {
-            let path = &paths[reading.index];
-            let trim = self
-                .of(path.slot)
-                .map_or_else(Trim::default, |load| load.trim);
-            Sample {
-                bytes: reading.bytes,
-                queue_us: reading.queue_us,
-                factor: path.factor,
-                trim,
-            }
-        };
-        let mut samples: Vec<Sample> = carrying.iter().map(sample).collect();
-        adjust(&mut samples, span);
+        adjust(
+            &mut samples,
+            now - std::mem::replace(&mut self.trimmed, now),
+        );
+        for load in self.paths.iter_mut().flatten() {
+            load.trimmed = (load.previous.tx_bytes, load.previous.answers);
+        }
         let mut changed = false;
         for (reading, sample) in carrying.iter().zip(samples) {
             let path = &mut paths[reading.index];
-            changed |= path.factor != sample.factor;
-            path.factor = sample.factor;
+            changed |= std::mem::replace(&mut path.factor, sample.factor) != sample.factor;
             if let Some(load) = &mut self.paths[usize::from(path.slot)] {
                 load.trim = sample.trim;
             }
@@ -211,6 +227,7 @@ impl PathLoad {
             readings: 0,
             congested: 0,
             trim: Trim::default(),
+            trimmed: (previous.tx_bytes, previous.answers),
             is_loaded: false,
             bytes_per_second: 0.0,
         }
@@ -223,7 +240,6 @@ struct Reading {
     index: usize,
     state: PathState,
     previous: PathState,
-    bytes: u64,
     queue_us: f32,
 }
 

@@ -5,7 +5,7 @@ use braid_maps::{Count, Drop, Mode, Path, PathState, Settings, limits};
 use bytemuck::Zeroable;
 
 use crate::classify::{Packet, SMALL};
-use crate::frame::{DOT1Q, ETHERNET, Frame, Skb};
+use crate::frame::{DOT1AD, DOT1Q, ETHERNET, Frame, Skb};
 use crate::peer::Peer;
 use crate::probes::Round;
 use crate::select::{Need, Request};
@@ -17,7 +17,7 @@ pub fn send(skb: Skb) -> Result {
     let settings = maps::node().ok_or(Drop::NoPath)?;
     let ethernet: Ethernet = skb.load(0)?;
     // The receiver could not tell such a tag from a path's.
-    if skb.tag().is_some() || ethernet.ethertype == DOT1Q {
+    if skb.tag().is_some() || matches!(ethernet.ethertype, DOT1Q | DOT1AD) {
         return Err(Drop::AlreadyTagged);
     }
     if ethernet.destination.is_node()
@@ -82,11 +82,12 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &mut Peer, ethertype: u16) -> Re
         }
         if let Some((path, state)) = backup
             && (protected || wary)
+            && let Ok(ifindex) = aim(skb, settings, peer, path, state, segments)
         {
             if !protected {
                 maps::count(Count::WaryCopy);
             }
-            skb.send_copy(aim(skb, settings, peer, path, state, segments)?);
+            skb.send_copy(ifindex);
         }
     }
 

@@ -16,6 +16,7 @@ pub const IPV4: u16 = 0x0800_u16.to_be();
 pub const ARP: u16 = 0x0806_u16.to_be();
 pub const IPV6: u16 = 0x86dd_u16.to_be();
 pub const DOT1Q: u16 = 0x8100_u16.to_be();
+pub const DOT1AD: u16 = 0x88a8_u16.to_be();
 pub const VLAN_ID: u16 = 0x0fff;
 /// Stands for the id of a tag that is not 802.1Q. No lane has it.
 const FOREIGN_VLAN: u16 = 0xffff;

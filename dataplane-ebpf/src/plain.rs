@@ -52,7 +52,11 @@ fn flood(skb: Skb, settings: &Settings) -> Result {
         match left {
             0 => break,
             1 => return aim(skb, settings, lane).map(Verdict::Send),
-            _ => skb.send_copy(aim(skb, settings, lane)?),
+            _ => {
+                if let Ok(ifindex) = aim(skb, settings, lane) {
+                    skb.send_copy(ifindex);
+                }
+            }
         }
     }
     Err(Drop::NoPath)
@@ -60,9 +64,10 @@ fn flood(skb: Skb, settings: &Settings) -> Result {
 
 #[inline(always)]
 fn aim(skb: Skb, settings: &Settings, lane: Lane) -> Result<u32> {
+    let ifindex = device(settings, lane.rail.into())?;
     skb.set_tag(lane.vlan)?;
     count_sent(skb, lane.rail.into());
-    device(settings, lane.rail.into())
+    Ok(ifindex)
 }
 
 #[inline(always)]

@@ -96,7 +96,7 @@ fn tc_verdict(context: &TcContext, result: Result) -> i32 {
 #[inline(always)]
 fn dropped(context: &impl EbpfContext, reason: Drop) {
     maps::count_drop(reason);
-    aya_log_ebpf::debug!(context, "dropped a frame for reason {}", reason as u32);
+    aya_log_ebpf::debug!(context, "dropped a frame: {}", reason.padded_name());
 }
 
 #[unsafe(no_mangle)]

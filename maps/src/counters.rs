@@ -72,6 +72,30 @@ counters! {
     }
 }
 
+impl Drop {
+    /// The counter's name, filled up with spaces. The kernel programs can follow no pointer in
+    /// their constants, and so cannot use [`Drops::NAMES`].
+    #[inline(always)]
+    pub fn padded_name(self) -> &'static str {
+        const WIDTH: usize = 19;
+        static PADDED: [[u8; WIDTH]; Drops::NAMES.len()] = {
+            let (mut padded, mut index) = ([[b' '; WIDTH]; Drops::NAMES.len()], 0);
+            while index < padded.len() {
+                let name = Drops::NAMES[index].as_bytes();
+                padded[index]
+                    .split_at_mut(name.len())
+                    .0
+                    .copy_from_slice(name);
+                index += 1;
+            }
+            padded
+        };
+        let name = PADDED.get(core::hint::black_box(self as usize));
+        // SAFETY: it is a string followed by spaces.
+        unsafe { core::str::from_utf8_unchecked(name.unwrap_or(&PADDED[0])) }
+    }
+}
+
 counters! {
     /// Something worth counting that drops no frame.
     Count in Counts {

@@ -13,6 +13,9 @@ use braid_maps::{
 use bytemuck::{Pod, Zeroable};
 
 const ANY: u64 = 0;
+/// Protected packets are numbered on while we hold a copy of their counter, and no number may be
+/// used twice. So the copy leaps over more numbers than can go meanwhile.
+const SEQUENCE_LEAP: u32 = 1 << 24;
 
 /// Lends aya's marker trait to the types that the kernel programs share with us.
 #[derive(Clone, Copy)]
@@ -202,8 +205,18 @@ impl Maps {
         let key = key(peer, slot / BLOCK);
         if let Some(mut state) = self.states.get(key) {
             state.paths[slot % BLOCK] = PathState::default();
-            // Packets are numbered while we hold this copy, and no number may be used twice.
-            state.sequence = state.sequence.wrapping_add(1 << 20);
+            state.sequence = state.sequence.wrapping_add(SEQUENCE_LEAP);
+            self.states
+                .set(key, state)
+                .context("cannot write the states map")?;
+        }
+        Ok(())
+    }
+
+    /// For states that are copies of those which the attached programs still use.
+    pub(super) fn leap_sequences(&mut self) -> Result<()> {
+        for (key, mut state) in self.states.entries() {
+            state.sequence = state.sequence.wrapping_add(SEQUENCE_LEAP);
             self.states
                 .set(key, state)
                 .context("cannot write the states map")?;

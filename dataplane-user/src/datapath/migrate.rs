@@ -86,6 +86,10 @@ impl Migration {
         )
     }
 
+    pub fn copies(&self, map: &str) -> bool {
+        self.copied.iter().any(|name| name == map)
+    }
+
     /// Fills the new maps from the old. Fields that the old entries lack are zero.
     pub fn copy(&self) -> Result<()> {
         for name in &self.copied {
@@ -99,7 +103,12 @@ impl Migration {
                 {
                     to[..from.len()].copy_from_slice(from);
                 }
-                new.insert(&key, &grown).with_context(|| format!("the entries of the pinned map {name} do not fit: raise max-peers; the running dataplane is left as it is"))?;
+                new.insert(&key, &grown).with_context(|| {
+                    format!(
+                        "the entries of the pinned map {name} do not fit: raise max-peers; \
+                         the running dataplane is left as it is"
+                    )
+                })?;
             }
         }
         Ok(())

@@ -77,8 +77,12 @@ impl Datapath {
         let mut ebpf = loader.load(OBJECT).context("cannot create the BPF maps")?;
         load_classifiers(&mut ebpf)?;
         migration.copy()?;
+        let mut maps = Maps::take(&mut ebpf)?;
+        if migration.copies("states") {
+            maps.leap_sequences()?;
+        }
         Ok(Self {
-            maps: Maps::take(&mut ebpf)?,
+            maps,
             ebpf,
             pins,
             migration,

@@ -139,7 +139,8 @@ impl Namespace {
         self.enter(|| fs::write(path, value).with_context(|| format!("cannot set net.{key}")))
     }
 
-    pub(crate) fn mount_bpffs(&self, at: &Path) -> Result<()> {
+    /// Mounts a BPF file system that only this namespace sees.
+    pub fn mount_bpffs(&self, at: &Path) -> Result<()> {
         fs::create_dir_all(at)?;
         self.enter(|| {
             mount(Some("bpf"), at, Some("bpf"), MsFlags::empty(), None::<&str>)

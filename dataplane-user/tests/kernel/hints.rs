@@ -1,0 +1,251 @@
+//! Reordering hints: which ACKs may report a gap in a stream that comes over two paths.
+
+use braid_maps::limits;
+use etherparse::TcpHeader;
+
+use crate::frames::{Frame, Ip, V4, V6, tcp_header};
+use crate::outcome::Hook::Ingress;
+use crate::outcome::{Effect, effect};
+use crate::rig::{Rig, path, with_rig};
+
+const SEGMENT: u32 = 1000;
+const TIMESTAMPS: [u8; 12] = [1, 1, 8, 10, 0, 0, 0, 1, 0, 0, 0, 2];
+
+/// A stream from the peer. Positions are numbers of segments.
+struct Stream<'a> {
+    rig: &'a mut Rig,
+    ip: Ip,
+    /// The options that stand before the SACK.
+    options: &'a [u8],
+}
+
+#[derive(Debug, PartialEq)]
+enum Fate {
+    Sent,
+    Blanked,
+    Withheld,
+}
+
+/// The sequence numbers wrap within the first gap.
+fn sequence(position: u32) -> u32 {
+    (position * SEGMENT).wrapping_sub(2500)
+}
+
+impl Stream<'_> {
+    fn receive_bytes(&mut self, rail: u8, position: u32, bytes: u32) {
+        let header = tcp_header([5000, 40_000], sequence(position));
+        let frame = self.ip.incoming().segment(header, bytes as usize);
+        self.rig.run(Ingress(rail), &frame.on(rail)).redirected();
+    }
+
+    fn receive(&mut self, rail: u8, position: u32) {
+        self.receive_bytes(rail, position, SEGMENT);
+    }
+
+    fn header(&self, ack: u32, blocks: &[[u32; 2]]) -> TcpHeader {
+        let mut options = [self.options, &[1, 1, 5, 2 + 8 * blocks.len() as u8]].concat();
+        let edges = blocks.as_flattened().iter();
+        options.extend(edges.flat_map(|&edge| sequence(edge).to_be_bytes()));
+        let mut header = tcp_header([40_000, 5000], 1);
+        header.acknowledgment_number = sequence(ack);
+        header.set_options_raw(&options).unwrap();
+        header
+    }
+
+    fn ack(&mut self, ack: u32, blocks: &[[u32; 2]]) -> Fate {
+        self.send(self.header(ack, blocks), 0, Rig::transmit)
+    }
+
+    /// Whatever leaves must be right to the last bit, its checksum included.
+    fn send(
+        &mut self,
+        mut header: TcpHeader,
+        payload: usize,
+        transmit: impl Fn(&mut Rig, &Frame) -> Effect,
+    ) -> Fate {
+        let whole = self.ip.segment(header.clone(), payload);
+        let mut options = header.options.as_slice().to_vec();
+        options[self.options.len()..].fill(1);
+        header.set_options_raw(&options).unwrap();
+        let blanked = self.ip.segment(header, payload);
+
+        let seen = transmit(self.rig, &whole);
+        let [(_, sent)] = &seen.0[..] else {
+            assert_eq!(seen, effect([], "withheld_ack"));
+            return Fate::Withheld;
+        };
+        let rail = sent.source().rail().unwrap();
+        if seen.1.contains("sacks_blanked") {
+            assert_eq!(*sent, blanked.on(rail));
+            Fate::Blanked
+        } else {
+            assert_eq!(*sent, whole.on(rail));
+            Fate::Sent
+        }
+    }
+}
+
+/// Sets the round trips, which bound how long a gap stays hidden.
+fn set_rtt(rig: &mut Rig, rtt_us: u32) {
+    rig.change_state(|state| state.paths.iter_mut().for_each(|it| it.rtt_us = rtt_us));
+}
+
+/// Runs a scenario in which segments 0, 1 and 3 have come, and 2 may still be on rail 1.
+fn with_gap_after(options: &[&[u8]], scenario: impl Fn(&mut Stream) + Sync) {
+    with_rig(|rig| {
+        for (ip, &options) in options.iter().flat_map(|it| [(V4, it), (V6, it)]) {
+            rig.promptly(|rig| {
+                set_rtt(rig, 100_000_000);
+                let mut stream = Stream { rig, ip, options };
+                for (rail, position) in [(0, 0), (1, 1), (0, 3)] {
+                    stream.receive(rail, position);
+                }
+                scenario(&mut stream);
+            });
+        }
+    });
+}
+
+fn with_gap(scenario: impl Fn(&mut Stream) + Sync) {
+    with_gap_after(&[&[], &TIMESTAMPS], scenario);
+}
+
+#[test]
+fn an_ack_that_advances_is_blanked_and_its_duplicates_are_withheld() {
+    with_gap(|stream| {
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Blanked);
+        stream.receive(0, 4);
+        assert_eq!(stream.ack(2, &[[3, 5]]), Fate::Withheld);
+        stream.receive(1, 2);
+        let late = stream.rig.path_states(2).into_iter().map(|it| it.reordered);
+        assert_eq!(Vec::from_iter(late), [0, 1]);
+    });
+}
+
+#[test]
+fn any_number_of_blocks_is_blanked_with_and_without_checksum_offload() {
+    let blocks = [[3, 4], [5, 6], [7, 8], [9, 10]];
+    for count in 1..=blocks.len() {
+        with_gap_after(&[&[]], |stream| {
+            let mut header = stream.header(2, &blocks[..count]);
+            assert_eq!(stream.send(header.clone(), 0, Rig::transmit), Fate::Blanked);
+            header.window_size += 1;
+            let offloaded = |rig: &mut Rig, frame: &Frame| rig.transmit_offloaded(frame, 16);
+            assert_eq!(stream.send(header, 0, offloaded), Fate::Blanked);
+        });
+    }
+}
+
+#[test]
+fn a_gap_that_every_path_has_passed_is_shown() {
+    with_gap(|stream| {
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Blanked);
+        let shown = stream.rig.counters["gaps_shown"];
+        stream.receive(1, 4);
+        assert_eq!(stream.ack(2, &[[3, 5]]), Fate::Sent);
+        assert_eq!(stream.ack(2, &[[3, 5]]), Fate::Sent);
+        assert_eq!(stream.rig.counters["gaps_shown"], shown + 1);
+    });
+}
+
+#[test]
+fn a_gap_that_outlasts_the_round_trip_is_shown() {
+    with_gap(|stream| {
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Blanked);
+        set_rtt(stream.rig, 1);
+        let is_shown = || Ok(stream.ack(2, &[[3, 4]]) == Fate::Sent);
+        braid_lab::wait_until("the gap to be shown", is_shown).unwrap();
+    });
+}
+
+#[test]
+fn a_gap_before_the_end_of_a_write_is_shown() {
+    with_gap(|stream| {
+        stream.receive_bytes(0, 4, SEGMENT / 2);
+        assert_eq!(stream.ack(2, &[[3, 5]]), Fate::Sent);
+    });
+}
+
+#[test]
+fn a_dsack_is_untouched() {
+    with_gap(|stream| {
+        assert_eq!(stream.ack(2, &[[1, 2], [3, 4]]), Fate::Sent);
+        assert_eq!(stream.ack(2, &[[3, 4], [3, 4]]), Fate::Sent);
+    });
+}
+
+#[test]
+fn ecn_signals_and_the_end_of_a_connection_are_untouched() {
+    with_gap(|stream| {
+        let flags: [fn(&mut TcpHeader); 4] = [
+            |header| header.ece = true,
+            |header| header.cwr = true,
+            |header| header.fin = true,
+            |header| header.rst = true,
+        ];
+        for set in flags {
+            let mut header = stream.header(2, &[[3, 4]]);
+            set(&mut header);
+            assert_eq!(stream.send(header, 0, Rig::transmit), Fate::Sent);
+        }
+    });
+}
+
+#[test]
+fn window_updates_and_data_are_never_withheld() {
+    with_gap(|stream| {
+        let mut header = stream.header(2, &[[3, 4]]);
+        assert_eq!(stream.send(header.clone(), 0, Rig::transmit), Fate::Blanked);
+        assert_eq!(
+            stream.send(header.clone(), 33, Rig::transmit),
+            Fate::Blanked
+        );
+        header.window_size += 1;
+        assert_eq!(stream.send(header, 0, Rig::transmit), Fate::Blanked);
+    });
+}
+
+#[test]
+fn segments_signed_with_md5_or_ao_are_untouched() {
+    let md5 = [&[1, 1, 19, 18][..], &[7; 16]].concat();
+    let ao = [&[29, 16, 1, 1][..], &[7; 12], &TIMESTAMPS].concat();
+    with_gap_after(&[&md5, &ao], |stream| {
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Sent);
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Sent);
+    });
+}
+
+#[test]
+fn nothing_is_hidden_with_hints_off_or_a_single_path() {
+    with_gap(|stream| {
+        stream.rig.configure(|settings| settings.hints = 0);
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Sent);
+        stream.rig.configure(|settings| settings.hints = 1);
+        stream.rig.set_paths(&[path(0, 0)]);
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Sent);
+    });
+}
+
+#[test]
+fn a_full_table_only_turns_hints_off_for_the_oldest_flows() {
+    with_rig(|rig| {
+        set_rtt(rig, 100_000_000);
+        let mut stream = Stream {
+            rig,
+            ip: V4,
+            options: &[],
+        };
+        stream.receive(0, 0);
+        stream.receive(0, 3);
+        assert_eq!(stream.ack(1, &[[3, 4]]), Fate::Blanked);
+        let other = V4.incoming().tcp([1, 2], 1000).on(0);
+        for port in 0..4 * limits::FLOWS as u16 {
+            let frame = other.with(other.transport(), &port.to_be_bytes());
+            stream.rig.run(Ingress(0), &frame).redirected();
+        }
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Sent);
+        stream.receive(0, 2);
+        stream.receive(0, 5);
+        assert_eq!(stream.ack(4, &[[5, 6]]), Fate::Blanked);
+    });
+}

@@ -1,0 +1,19 @@
+//! The kernel programs as they ship, frame by frame, and the formats that outlive a release.
+
+mod control;
+mod egress;
+mod formats;
+mod frames;
+mod hints;
+mod ingress;
+mod malformed;
+mod outcome;
+mod paths;
+mod plain;
+mod probes;
+mod programs;
+mod protect;
+mod rig;
+mod upgrades;
+mod wires;
+mod xdp;

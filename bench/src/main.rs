@@ -12,6 +12,7 @@ mod loss;
 mod machine;
 mod mixed;
 mod mpi;
+mod packets;
 mod planner;
 mod runner;
 mod samples;
@@ -38,6 +39,7 @@ const BENCHMARKS: &[Benchmark] = &[
     faults::SOAK,
     fabric::spines::BENCHMARK,
     fabric::patterns::BENCHMARK,
+    packets::BENCHMARK,
     planner::BENCHMARK,
     mpi::NETPIPE,
     mpi::HPCC,

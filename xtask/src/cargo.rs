@@ -29,7 +29,11 @@ pub fn lint() -> Result<()> {
     const DENY_WARNINGS: [&str; 3] = ["--locked", "--", "--deny=warnings"];
     command("fmt").args(["--all", "--check"]).run()?;
     command("clippy")
-        .args(["--workspace", "--all-targets"])
+        .args([
+            "--workspace",
+            "--all-targets",
+            "--features=braid-fuzz/targets",
+        ])
         .args(DENY_WARNINGS)
         .run()?;
     // For the host's target, since clippy's own toolchain may have no `core` for BPF.

@@ -21,7 +21,6 @@ mod select;
 mod time;
 mod xdp;
 
-use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
 use aya_ebpf::bindings::{BPF_F_INGRESS, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::helpers::bpf_redirect;
@@ -48,13 +47,13 @@ type Result<T = Verdict> = core::result::Result<T, Drop>;
 /// Runs on the interface's egress.
 #[classifier]
 fn braid_egress(context: TcContext) -> i32 {
-    tc_verdict(&context, egress::send(Skb::new(&context)))
+    tc_verdict(egress::send(Skb::new(&context)))
 }
 
 /// Runs on each rail's ingress.
 #[classifier]
 fn braid_ingress(context: TcContext) -> i32 {
-    tc_verdict(&context, ingress::receive(Skb::new(&context)))
+    tc_verdict(ingress::receive(Skb::new(&context)))
 }
 
 /// Runs in the driver of a rail, ahead of [`braid_ingress`], which can do without it.
@@ -65,14 +64,14 @@ fn braid_xdp(context: XdpContext) -> u32 {
         Ok(Verdict::Send(_)) => XDP_TX,
         Ok(Verdict::Spent) => XDP_DROP,
         Err(reason) => {
-            dropped(&context, reason);
+            dropped(reason);
             XDP_DROP
         }
     }
 }
 
 #[inline(always)]
-fn tc_verdict(context: &TcContext, result: Result) -> i32 {
+fn tc_verdict(result: Result) -> i32 {
     // SAFETY: the helper only notes its two numbers.
     let redirect = |ifindex, flags| unsafe { bpf_redirect(ifindex, flags) } as i32;
     match result {
@@ -83,7 +82,7 @@ fn tc_verdict(context: &TcContext, result: Result) -> i32 {
         // `TC_ACT_STOLEN`, and TCP takes `TC_ACT_SHOT` for local congestion and slows down.
         Ok(Verdict::Spent) => redirect(0, 0),
         Err(reason) => {
-            dropped(context, reason);
+            dropped(reason);
             if reason == Drop::WithheldAck {
                 redirect(0, 0)
             } else {
@@ -94,9 +93,14 @@ fn tc_verdict(context: &TcContext, result: Result) -> i32 {
 }
 
 #[inline(always)]
-fn dropped(context: &impl EbpfContext, reason: Drop) {
+fn dropped(reason: Drop) {
     maps::count_drop(reason);
-    aya_log_ebpf::debug!(context, "dropped a frame: {}", reason.padded_name());
+    log_drop(reason);
+}
+
+#[inline(never)]
+fn log_drop(reason: Drop) {
+    aya_log_ebpf::debug!((), "dropped a frame: {}", reason.padded_name());
 }
 
 #[unsafe(no_mangle)]

@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::config::Source;
 use crate::node::Node;
@@ -24,6 +26,9 @@ pub fn run(node: &Node, args: Args) -> Result<()> {
         .with_target(false)
         .with_writer(std::io::stderr)
         .log_internal_errors(false)
+        .finish()
+        // The loader would tell of every relocation.
+        .with(Targets::new().with_default(level).with_target("aya_obj", LevelFilter::WARN))
         .init();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

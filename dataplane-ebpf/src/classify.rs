@@ -214,7 +214,7 @@ impl Packet {
     }
 
     /// The [`Mode`] of the first rule that matches, or else the default.
-    #[inline(never)]
+    #[inline(always)]
     pub fn mode(&self, settings: &Settings) -> u32 {
         let is_ip = self.transport != 0;
         for (index, rule) in settings.rules.iter().enumerate() {

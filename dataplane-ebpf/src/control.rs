@@ -5,7 +5,7 @@ use braid_maps::{BLOCK, BlockKey, Drop, Lane, Mac, PathNonces, Settings};
 
 use crate::peer::Peer;
 use crate::time::Time;
-use crate::{Result, maps, probes};
+use crate::{Result, global, maps, probes};
 
 /// A reply that comes later than this answers no probe of ours.
 const LONGEST_RTT_NS: u64 = 10_000_000_000;
@@ -65,7 +65,7 @@ fn tag(settings: &Settings, frame: &Control, key: usize) -> u64 {
     if settings.key_count == 0 {
         0
     } else {
-        frame.sign(&settings.keys[key % 2])
+        global::sign(frame, &settings.keys[key % 2])
     }
 }
 

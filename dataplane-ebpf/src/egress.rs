@@ -10,7 +10,7 @@ use crate::peer::Peer;
 use crate::probes::Round;
 use crate::select::{Need, Request};
 use crate::time::Time;
-use crate::{Result, Verdict, atomic, hints, maps, plain, probes, protect, select};
+use crate::{Result, Verdict, atomic, global, hints, maps, plain, probes, protect, select};
 
 #[inline(always)]
 pub fn send(skb: Skb) -> Result {
@@ -37,10 +37,10 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &mut Peer, ethertype: u16) -> Re
     packet.read(skb, ethertype, ETHERNET);
     packet.join_fragments();
     if settings.hints != 0 {
-        hints::filter_ack(skb, peer, &packet, now)?;
+        hints::filter_ack(skb, peer, &packet)?;
     }
 
-    let mode = packet.mode(settings);
+    let mode = global::mode(&packet);
     let trust_daemon = now.ns < settings.lease_ns;
     let request = Request {
         need: need(&packet, mode),
@@ -49,6 +49,7 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &mut Peer, ethertype: u16) -> Re
         now_us: now.us(),
         trust_daemon,
         trust_probes: !(trust_daemon && probes::are_stale(peer.state, now)),
+        reserved: 0,
     };
     let slot = select::choose(peer, &request).slot().ok_or(Drop::NoPath)?;
     let (path, state) = peer.path(slot).ok_or(Drop::NoPath)?;
@@ -104,12 +105,12 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &mut Peer, ethertype: u16) -> Re
     );
     probes::send_round(
         skb,
-        settings,
         peer,
         &Round {
             now,
             data_slot: slot,
             afresh: !request.trust_probes,
+            reserved: [0; _],
         },
     )
 }

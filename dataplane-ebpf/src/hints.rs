@@ -11,7 +11,7 @@ use crate::classify::{Packet, SMALL};
 use crate::frame::{Frame, Skb};
 use crate::peer::Peer;
 use crate::time::{Time, age};
-use crate::{Result, maps, probes};
+use crate::{Result, global, maps, probes};
 
 /// A path that has carried nothing of a flow for this long is not in use by it.
 const IN_USE_US: u32 = 100_000;
@@ -103,7 +103,7 @@ struct Sack {
 
 /// Drops or blanks an ACK that would report a burst as missing which may only be late.
 #[inline(always)]
-pub fn filter_ack(skb: Skb, peer: &Peer, packet: &Packet, now: Time) -> Result<()> {
+pub fn filter_ack(skb: Skb, peer: &Peer, packet: &Packet) -> Result<()> {
     const SHORTEST_WITH_SACK: u8 = 32;
     // Any other flag is a signal that must arrive as it is: ECN, or the end of the connection.
     if packet.tcp_header < SHORTEST_WITH_SACK
@@ -112,7 +112,7 @@ pub fn filter_ack(skb: Skb, peer: &Peer, packet: &Packet, now: Time) -> Result<(
     {
         return Ok(());
     }
-    if filter_sack(skb, peer, packet, now.us()) {
+    if global::filter_sack(skb, peer, packet) != 0 {
         Ok(())
     } else {
         Err(Drop::WithheldAck)
@@ -120,8 +120,8 @@ pub fn filter_ack(skb: Skb, peer: &Peer, packet: &Packet, now: Time) -> Result<(
 }
 
 /// Tells whether the ACK is still to be sent.
-#[inline(never)]
-fn filter_sack(skb: Skb, peer: &Peer, packet: &Packet, now_us: u32) -> bool {
+#[inline(always)]
+pub fn filter_sack(skb: Skb, peer: &Peer, packet: &Packet) -> bool {
     let ack = u32::from_be(packet.tcp.ack);
     let Some(sack) = Sack::find(skb, packet).filter(|sack| !sack.reports_duplicate(ack)) else {
         return true;
@@ -142,6 +142,7 @@ fn filter_sack(skb: Skb, peer: &Peer, packet: &Packet, now_us: u32) -> bool {
         return true;
     };
 
+    let now_us = Time::now().us();
     let repeated = flow.gap == ack;
     let says_nothing_else = repeated && flow.gap_window == packet.tcp.window && packet.payload == 0;
     flow.gap_window = packet.tcp.window;
@@ -160,7 +161,7 @@ fn filter_sack(skb: Skb, peer: &Peer, packet: &Packet, now_us: u32) -> bool {
     let near_loss = since_loss < flow.segment_size.wrapping_mul(LOSSY_SEGMENTS);
     let waited = age(now_us, flow.gap_since_us);
     if up_to_date && is_proven(flow, peer.route.stripes.into(), now_us)
-        || waited > longest_patience(peer)
+        || u64::from(waited) > global::longest_patience(peer)
     {
         flow.gap_shown = 1;
         flow.lossy = near_loss.into();
@@ -195,8 +196,8 @@ fn is_proven(flow: &Flow, stripes: u32, now_us: u32) -> bool {
 }
 
 /// No burst takes longer to come than our probes take to go there and back.
-#[inline(never)]
-fn longest_patience(peer: &Peer) -> u32 {
+#[inline(always)]
+pub fn longest_patience(peer: &Peer) -> u32 {
     let mut longest = 0;
     peer.for_each(|_, state| longest = longest.max(probes::patience(state)));
     longest

@@ -10,6 +10,7 @@ mod classify;
 mod control;
 mod egress;
 mod frame;
+mod global;
 mod hints;
 mod ingress;
 mod maps;
@@ -95,12 +96,15 @@ fn tc_verdict(result: Result) -> i32 {
 #[inline(always)]
 fn dropped(reason: Drop) {
     maps::count_drop(reason);
-    log_drop(reason);
+    braid_log_drop(reason as u32);
 }
 
+/// A [`global`] function, since the log's copying loops are costly to verify.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn log_drop(reason: Drop) {
-    aya_log_ebpf::debug!((), "dropped a frame: {}", reason.padded_name());
+extern "C" fn braid_log_drop(reason: u32) -> u32 {
+    aya_log_ebpf::debug!((), "dropped a frame: {}", Drop::padded_name(reason));
+    0
 }
 
 #[unsafe(no_mangle)]

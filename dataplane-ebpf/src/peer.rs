@@ -2,7 +2,7 @@
 
 use braid_maps::{BLOCK, BlockKey, Mac, Path, PathState, Route, State, limits};
 
-use crate::maps;
+use crate::{global, maps};
 
 pub struct Peer {
     pub mac: Mac,
@@ -17,12 +17,25 @@ impl Peer {
     #[inline(always)]
     pub fn find(mac: Mac) -> Option<Self> {
         let (route, state) = look_up(mac, 0)?;
-        Some(Self {
+        Some(Self::new(mac, route, state))
+    }
+
+    #[inline(always)]
+    pub fn new(mac: Mac, route: &'static Route, state: &'static mut State) -> Self {
+        Self {
             mac,
             route,
             paths: &raw mut state.paths,
             state,
-        })
+        }
+    }
+
+    /// The entry that `state` refers to.
+    #[inline(always)]
+    pub fn entry(&self) -> *mut State {
+        self.paths
+            .wrapping_byte_sub(core::mem::offset_of!(State, paths))
+            .cast()
     }
 
     #[inline(always)]
@@ -87,11 +100,11 @@ impl Peer {
         peer_rail: u8,
     ) -> Option<(&'static Path, &'static mut PathState)> {
         let wanted = u32::from(vlan) | u32::from(rail) << 16 | u32::from(peer_rail) << 24;
-        self.path(u8::try_from(self.slot_of(wanted)).ok()?)
+        self.path(u8::try_from(global::slot_of(self, &wanted)).ok()?)
     }
 
-    #[inline(never)]
-    fn slot_of(&self, wanted: u32) -> u32 {
+    #[inline(always)]
+    pub fn slot_of(&self, &wanted: &u32) -> u32 {
         self.find_map(|path, _| (identity(path) == wanted).then_some(path.slot.into()))
             .unwrap_or(u32::MAX)
     }

@@ -9,7 +9,7 @@ use crate::egress::device;
 use crate::frame::{Frame, Skb};
 use crate::peer::Peer;
 use crate::time::{Time, age};
-use crate::{Result, Verdict, atomic, maps, select};
+use crate::{Result, Verdict, atomic, global, maps, select};
 
 /// How late an answer may be beyond its path's usual round trip.
 const SLACK_US: u32 = 3000;
@@ -71,12 +71,14 @@ pub fn claim_round(
     true
 }
 
+#[repr(C)]
 pub struct Round {
     pub now: Time,
     /// The path that the packet's data took.
     pub data_slot: u8,
     /// Whether earlier silences are forgotten.
     pub afresh: bool,
+    pub reserved: [u16; 3],
 }
 
 /// Turns a packet whose data has been sent as a copy into a probe for every path.
@@ -84,7 +86,7 @@ pub struct Round {
 /// The packet itself follows its data as the last probe. Its socket is charged for it until it
 /// leaves the rail's queue, so TCP's small-queue limit holds as if it were the data.
 #[inline(always)]
-pub fn send_round(skb: Skb, settings: &Settings, peer: &mut Peer, round: &Round) -> Result {
+pub fn send_round(skb: Skb, peer: &mut Peer, round: &Round) -> Result {
     let now_us = round.now.us();
     if age(now_us, peer.state.reported_us) > REPORT_US {
         peer.state.reported_us = now_us;
@@ -94,7 +96,7 @@ pub fn send_round(skb: Skb, settings: &Settings, peer: &mut Peer, round: &Round)
         maps::count(Count::RoundFailed);
         return Ok(Verdict::Spent);
     }
-    match send_all(skb, settings, peer, round) {
+    match global::send_probes(skb, peer, round) as u32 {
         0 => Ok(Verdict::Spent),
         ifindex => Ok(Verdict::Send(ifindex)),
     }
@@ -112,8 +114,11 @@ fn make_room(skb: Skb) -> Result<()> {
 }
 
 /// Returns the device for the last probe, which is left in the packet, or 0.
-#[inline(never)]
-fn send_all(skb: Skb, settings: &Settings, peer: &Peer, round: &Round) -> u32 {
+#[inline(always)]
+pub fn send_all(skb: Skb, peer: &Peer, round: &Round) -> u32 {
+    let Some(settings) = maps::node() else {
+        return 0;
+    };
     let mut probe = Control::zeroed();
     probe.version = wire::VERSION;
     probe.kind = kind::PROBE;
@@ -164,7 +169,7 @@ fn write(
     probe.vlan = path.vlan;
     probe.tx_segments = state.tx_segments;
     if settings.key_count != 0 {
-        probe.tag = probe.sign(&settings.keys[0]);
+        probe.tag = global::sign(probe, &settings.keys[0]);
     }
     if skb
         .store(0, probe)

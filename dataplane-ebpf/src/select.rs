@@ -8,7 +8,7 @@ use braid_maps::{Lag, Path, PathState, Rank, State};
 
 use crate::classify::mix;
 use crate::peer::{Peer, identity};
-use crate::probes;
+use crate::{global, probes};
 
 /// What a packet wants from its path.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub enum Need {
     Latency,
 }
 
+/// It has no padding, since the verifier lets no unwritten byte reach a global function.
+#[repr(C)]
 pub struct Request {
     pub need: Need,
     pub len: u32,
@@ -31,12 +33,20 @@ pub struct Request {
     pub trust_daemon: bool,
     /// Whether the kernel's own probes are recent enough to count.
     pub trust_probes: bool,
+    pub reserved: u16,
 }
 
 /// The least key among a peer's paths.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Choice(u64);
+
+impl From<Choice> for u64 {
+    #[inline(always)]
+    fn from(choice: Choice) -> Self {
+        choice.0
+    }
+}
 
 impl Choice {
     const NONE: Self = Self(u64::MAX);
@@ -98,14 +108,14 @@ pub fn keep_up(peer: &State, state: &mut PathState) {
 
 #[inline(always)]
 pub fn choose(peer: &mut Peer, request: &Request) -> Choice {
-    match request.need {
-        Need::Bandwidth => earliest(peer, request),
-        Need::Order | Need::Latency => by_flow(peer, request),
-    }
+    Choice(match request.need {
+        Need::Bandwidth => global::earliest(peer, request),
+        Need::Order | Need::Latency => global::by_flow(peer, request),
+    })
 }
 
-#[inline(never)]
-fn earliest(peer: &mut Peer, request: &Request) -> Choice {
+#[inline(always)]
+pub fn earliest(peer: &mut Peer, request: &Request) -> Choice {
     let (mut best, mut least_lead) = (Choice::NONE, Choice::NONE);
     peer.for_each(|path, state| {
         let rank = rank(peer.state, path, state, request);
@@ -124,8 +134,8 @@ fn earliest(peer: &mut Peer, request: &Request) -> Choice {
 }
 
 /// Rendezvous hashing: when a path fails, only its own flows move.
-#[inline(never)]
-fn by_flow(peer: &Peer, request: &Request) -> Choice {
+#[inline(always)]
+pub fn by_flow(peer: &Peer, request: &Request) -> Choice {
     let lag_mask = if request.need == Need::Latency {
         u8::MAX
     } else {
@@ -142,8 +152,13 @@ fn by_flow(peer: &Peer, request: &Request) -> Choice {
 
 /// The working path that shares least with `first`, if there is another. One that is late with an
 /// answer is better than none: a busy CPU may be the only cause.
-#[inline(never)]
+#[inline(always)]
 pub fn backup(peer: &Peer, first: &Path, request: &Request) -> Choice {
+    Choice(global::backup(peer, first, request))
+}
+
+#[inline(always)]
+pub fn least_shared(peer: &Peer, first: &Path, request: &Request) -> Choice {
     let mut best = Choice::NONE;
     peer.for_each(|path, state| {
         let rank = rank(peer.state, path, state, request);

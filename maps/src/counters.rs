@@ -73,10 +73,10 @@ counters! {
 }
 
 impl Drop {
-    /// The counter's name, filled up with spaces. The kernel programs can follow no pointer in
+    /// The name of this reason, filled up with spaces. The kernel programs can follow no pointer in
     /// their constants, and so cannot use [`Drops::NAMES`].
     #[inline(always)]
-    pub fn padded_name(self) -> &'static str {
+    pub fn padded_name(number: u32) -> &'static str {
         const WIDTH: usize = 19;
         static PADDED: [[u8; WIDTH]; Drops::NAMES.len()] = {
             let (mut padded, mut index) = ([[b' '; WIDTH]; Drops::NAMES.len()], 0);
@@ -90,7 +90,7 @@ impl Drop {
             }
             padded
         };
-        let name = PADDED.get(core::hint::black_box(self as usize));
+        let name = PADDED.get(core::hint::black_box(number as usize));
         // SAFETY: it is a string followed by spaces.
         unsafe { core::str::from_utf8_unchecked(name.unwrap_or(&PADDED[0])) }
     }

@@ -79,7 +79,7 @@ impl Control {
     const SIGNED_WORDS: usize = core::mem::offset_of!(Self, tag) / 8;
 
     /// The tag that this header has under `key`.
-    #[inline(never)]
+    #[inline(always)]
     pub fn sign(&self, key: &Key) -> u64 {
         let words: &[u64; Self::SIZE / 8] = bytemuck::must_cast_ref(self);
         let mut hasher = SipHasher::new(key);

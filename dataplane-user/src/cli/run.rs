@@ -28,7 +28,11 @@ pub fn run(node: &Node, args: Args) -> Result<()> {
         .log_internal_errors(false)
         .finish()
         // The loader would tell of every relocation.
-        .with(Targets::new().with_default(level).with_target("aya_obj", LevelFilter::WARN))
+        .with(
+            Targets::new()
+                .with_default(level)
+                .with_target("aya_obj", LevelFilter::WARN),
+        )
         .init();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

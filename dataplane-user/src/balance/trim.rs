@@ -28,6 +28,9 @@ const LEVELLING: f32 = 0.25;
 /// Draws a factor back to 1 if it is so near that noise may have moved it.
 const DRIFT: f32 = 0.002;
 const NEAR: f32 = 0.85;
+/// While no path has a queue as long as this, none is the limit, and all return to their speeds' shares.
+const SLACK_US: f32 = 250.0;
+const RETURN: f32 = 0.02;
 /// A path that cannot carry even this would stall the flow with every burst, and is left out.
 pub const LEAST_FACTOR: f32 = 1.0 / 64.0;
 /// Only data shows whether it has recovered, so after this long it is tried again.
@@ -103,12 +106,13 @@ pub fn adjust(samples: &mut [Sample], span: Duration) {
         };
 
         let cut = for_the_dry.max(to_level).min(LARGEST_CUT);
-        let drift = if cut <= 0.0 && *factor > NEAR {
-            DRIFT
-        } else {
-            0.0
+        let change = match cut {
+            cut if cut > 0.0 => -cut,
+            _ if longest_us < SLACK_US => RETURN,
+            _ if *factor > NEAR => DRIFT,
+            _ => 0.0,
         };
-        *factor = (*factor * (1.0 - cut.max(0.0) + drift)).min(1.0);
+        *factor = (*factor * (1.0 + change)).min(1.0);
     }
     let largest = samples
         .iter()
@@ -208,6 +212,16 @@ mod tests {
         adjust(&mut samples, SPAN);
         let readings = (1..1000).find(|_| rest(&mut samples[1].factor, SPAN));
         assert!((139..=141).contains(&readings.unwrap()), "{readings:?}");
+    }
+
+    #[test]
+    fn shares_return_to_the_speeds_while_no_path_is_the_limit() {
+        let mut samples = [sample(5000.0, 30.0), sample(1000.0, 60.0)];
+        samples[1].factor = 0.2;
+        for _ in 0..100 {
+            adjust(&mut samples, SPAN);
+        }
+        assert_eq!(samples.map(|sample| sample.factor), [1.0, 1.0]);
     }
 
     #[test]

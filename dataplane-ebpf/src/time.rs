@@ -11,9 +11,8 @@ impl Time {
     #[inline(always)]
     pub fn now() -> Self {
         // SAFETY: the helper has no preconditions.
-        Self {
-            ns: unsafe { bpf_ktime_get_ns() },
-        }
+        let ns = unsafe { bpf_ktime_get_ns() };
+        Self { ns }
     }
 
     /// The wrapping form that maps hold. It is never 0, which they use for "none".

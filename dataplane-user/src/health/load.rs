@@ -87,7 +87,7 @@ impl Load {
         let span = now - self.read;
         self.read = now;
         self.paths.resize(states.len(), None);
-        let (mut carrying, mut nearer) = (Vec::new(), false);
+        let (mut carrying, mut changed) = (Vec::new(), false);
         for (index, path) in paths.iter_mut().enumerate() {
             let Some(&state) = states.get(usize::from(path.slot)) else {
                 continue;
@@ -104,10 +104,11 @@ impl Load {
             load.is_loaded = segments.max(queued) >= LOADED_SEGMENTS;
             load.bytes_per_second = bytes as f32 / span.as_secs_f32().max(1e-3);
 
+            changed |= rest(&mut path.factor, span);
             let answers = state.answers != previous.answers;
             if answers && path.is_up() {
                 path.liveness.answered();
-                nearer |= path.delay.follow(state.rtt_us as f32);
+                changed |= path.delay.follow(state.rtt_us as f32);
             } else if answers != path.is_up() && (answers || state.waiting_us != 0) {
                 // The kernel has seen what our own slow checks have yet to.
                 path.check_soon(now);
@@ -125,10 +126,7 @@ impl Load {
         }
         estimate_queues(paths, &mut carrying);
         self.judge_loss(now, paths, &carrying);
-        let retried = paths
-            .iter_mut()
-            .fold(false, |any, path| rest(&mut path.factor, span) || any);
-        self.trim(now, paths, &carrying) || retried || nearer
+        self.trim(now, paths, &carrying) || changed
     }
 
     fn judge_loss(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading]) {

@@ -1,11 +1,11 @@
 //! One machine of the lab: its namespace, addresses, files and config.
 
 use std::fmt::Write;
-use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::{env, fs};
 
 use anyhow::Result;
 use serde_json::json;
@@ -199,10 +199,14 @@ impl Host {
     }
 
     /// Writes the config anew, with `extra` TOML between the name and addresses and the rest.
+    /// Where nothing else sets `xdp`, the variable `BRAID_LAB_XDP` does.
     pub fn configure(&self, extra: &str) -> Result<()> {
         let (head, tail) = (&self.config_head, &self.config_tail);
+        let has_xdp = [extra, tail].iter().any(|text| text.contains("xdp ="));
+        let xdp = env::var("BRAID_LAB_XDP").ok().filter(|_| !has_xdp);
+        let xdp = xdp.map_or_else(String::new, |mode| format!("xdp = {}\n", json!(mode)));
         let config = format!(
-            "{head}addresses = {}\n{extra}\n{tail}",
+            "{head}addresses = {}\n{xdp}{extra}\n{tail}",
             json!(self.addresses())
         );
         Ok(fs::write(self.config_path(), config)?)

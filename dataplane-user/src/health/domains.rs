@@ -32,6 +32,8 @@ pub struct Domains {
     speakers: Vec<u8>,
     /// The bytes that each rail had delivered when last asked.
     delivered: [u64; limits::RAILS],
+    /// The rounds of beacons since each rail last delivered any.
+    silences: [u8; limits::RAILS],
     next_beacons: Moment,
 }
 
@@ -111,6 +113,7 @@ impl Domains {
         if std::mem::replace(&mut self.delivered[usize::from(rail)], bytes) == bytes {
             return;
         }
+        self.silences[usize::from(rail)] = 0;
         for (&(_, to), link) in &mut self.links {
             if to == rail && link.has_parted() {
                 link.unheard_in_company.get_or_insert(0);
@@ -126,8 +129,10 @@ impl Domains {
         self.next_beacons = now + BEACON_PERIOD.max(local.probe_interval);
         self.links
             .retain(|&(from, to), _| local.rail(from).is_some() && local.rail(to).is_some());
+        self.silences = self.silences.map(|rounds| rounds.saturating_add(1));
         let mut changed = false;
         for (&(from, to), link) in &mut self.links {
+            changed |= link.is_elsewhere() && self.silences[usize::from(to)] <= BEACONS_TO_PART;
             changed |= link.expect_beacon();
             if local.can_send(from, link.vlan) {
                 frames.push(Frame {
@@ -212,7 +217,13 @@ impl Domains {
             local.rail(rail).is_some_and(LocalRail::has_carrier)
                 && (reaches_peers(rail) || into(rail).any(|(_, link)| link.is_elsewhere()))
         };
-        !is_alive(rail) && into(rail).any(|(&(from, _), link)| link.has_parted() && is_alive(from))
+        // The other may have failed since, just as this one was repaired.
+        let still_works = |other: u8| {
+            is_alive(other)
+                && (reaches_peers(other) || self.silences[usize::from(other)] < BEACONS_TO_PART)
+        };
+        !is_alive(rail)
+            && into(rail).any(|(&(from, _), link)| link.has_parted() && still_works(from))
     }
 }
 

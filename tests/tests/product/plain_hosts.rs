@@ -6,7 +6,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
-use braid_lab::{Cluster, Datagrams, Fault, Host, Lab, Namespace, Process, State, Stream, Tcp};
+use braid_lab::{
+    Cluster, Datagrams, Fault, Host, Lab, Namespace, Process, State, Stream, Tcp, wait_until,
+};
 use braid_tests::{braid, require};
 
 use crate::checks::{MEGABYTE, SLOW, assert_streams, assert_stripes, device};
@@ -29,8 +31,9 @@ fn serve_dhcp(server: &Host) -> Result<Process> {
 
 /// Fails unless the device is granted a lease, which it leaves unused.
 fn get_lease(client: &Namespace, device: &str) -> Result<()> {
-    let udhcpc = format!("busybox udhcpc -f -q -n -t 30 -T 1 -s /bin/true -i {device}");
-    client.run(&udhcpc).map(drop)
+    let udhcpc = format!("busybox udhcpc -f -q -n -t 3 -T 1 -s /bin/true -i {device}");
+    // The client gives up on a slow answer to its request.
+    wait_until("a lease", || Ok(client.run(&udhcpc).is_ok()))
 }
 
 /// What the host's ARP cache says of an address.

@@ -117,9 +117,6 @@ impl Network {
                 .or_default()
                 .0 = true;
         }
-        if now >= peer.hello_due {
-            self.answer_hello(mac);
-        }
     }
 
     /// What failed or returned for one peer has likely done so for others, which may be idle and

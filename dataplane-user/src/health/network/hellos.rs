@@ -103,9 +103,14 @@ impl Network {
         }
     }
 
-    /// Sends our hello to one peer, on each path by which it has reached us.
-    pub(super) fn answer_hello(&mut self, mac: Mac) {
-        let Some(peer) = self.peers.get_mut(&mac) else {
+    /// Sends our hello to one peer if we owe it, on each path by which it has reached us. This waits
+    /// for the tick, so that one answer serves the hellos of all its paths.
+    pub(super) fn answer_hello(&mut self, now: Moment, mac: Mac) {
+        let Some(peer) = self
+            .peers
+            .get_mut(&mac)
+            .filter(|peer| now >= peer.hello_due)
+        else {
             return;
         };
         peer.hello_due = Moment::NEVER;

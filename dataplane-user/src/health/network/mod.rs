@@ -226,6 +226,7 @@ impl Network {
             .map(|peer| (peer.due, peer.mac))
             .collect::<BTreeSet<_>>()
         {
+            self.answer_hello(now, mac);
             self.attend(now, mac, false);
         }
         self.settle_plain(now);

@@ -1,0 +1,392 @@
+//! Nodes joined by one switch per rail, in virtual time.
+//!
+//! Each node has a stand-in for the kernel programs, which answers probes and keeps what the daemon
+//! writes. It vets nothing, so the daemon's own checks are all that stands between a frame and a peer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use braid_maps::wire::{self, Control, Ethernet, kind};
+use braid_maps::{Key, Mac, PathState, Rate, Route, VlanId, limits};
+
+use crate::health::{
+    Codec, Condition, Frame, Local, LocalRail, Moment, Network, RailInfo, TICK, Vlan,
+};
+use crate::snapshot::{self, Event, State};
+
+const HOP: Duration = Duration::from_micros(25);
+
+pub fn key(number: u64) -> Key {
+    Key { words: [number; 2] }
+}
+
+/// A frame as a socket shows it, without its tag.
+#[derive(Clone)]
+pub struct Transit {
+    pub from: usize,
+    pub rail: u8,
+    pub bytes: Vec<u8>,
+}
+
+impl Transit {
+    pub fn header(&self) -> Control {
+        bytemuck::pod_read_unaligned(&self.bytes[..Control::SIZE])
+    }
+}
+
+pub struct Node {
+    pub local: Local,
+    pub daemon: Option<Network>,
+    pub is_paused: bool,
+    /// Whether it has traffic for all its peers.
+    pub is_busy: bool,
+    /// The largest packet that each rail's cable passes. A cut one has 0.
+    pub passes: [u16; limits::RAILS],
+    pub events: Vec<Event>,
+    pub routes: BTreeMap<Mac, Vec<Route>>,
+    /// What its daemon has put on the first rail, by kind of frame.
+    pub sent_bytes: BTreeMap<u8, usize>,
+    states: BTreeMap<Mac, Vec<PathState>>,
+    inbox: Vec<Transit>,
+    clock: Moment,
+}
+
+impl Node {
+    fn new(index: usize, rails: u8, vlans: u16) -> Self {
+        let rail = |number| LocalRail {
+            info: RailInfo {
+                number,
+                condition: Condition::Up,
+                port: None,
+                speed: Rate::from_mbps(1000),
+                device: format!("eth{number}").into(),
+            },
+            vlans: (0..vlans)
+                .map(|id| Vlan {
+                    id: VlanId::new(id),
+                    drained: false,
+                })
+                .collect(),
+        };
+        let [high, low] = (index as u16).to_be_bytes();
+        Self {
+            local: Local {
+                codec: Codec {
+                    mac: Mac::of_node([0, 0, high, low, 0]),
+                    cluster: 1,
+                    epoch: 1 + index as u32,
+                    keys: vec![key(1)],
+                },
+                name: format!("n{index}"),
+                mtu: 1500,
+                rails: (0..rails).map(rail).collect(),
+                probe_interval: Duration::from_millis(5),
+                forget_after: Duration::from_mins(10),
+                max_peers: 2048,
+                ..Local::default()
+            },
+            daemon: None,
+            is_paused: false,
+            is_busy: false,
+            passes: [u16::MAX; _],
+            events: Vec::new(),
+            routes: BTreeMap::new(),
+            sent_bytes: BTreeMap::new(),
+            states: BTreeMap::new(),
+            inbox: Vec::new(),
+            clock: Moment::default() + Duration::from_hours(1 + index as u64),
+        }
+    }
+
+    pub fn mac(&self) -> Mac {
+        self.local.codec.mac
+    }
+
+    pub fn network(&self) -> &Network {
+        self.daemon.as_ref().expect("the daemon runs")
+    }
+
+    pub fn status(&self) -> Vec<snapshot::Peer> {
+        let peers = self.network().peers();
+        peers.map(|peer| peer.describe(&self.local, &[])).collect()
+    }
+
+    pub fn warnings(&self) -> String {
+        self.network().warnings(self.clock).join("\n")
+    }
+
+    fn carries(&self, rail: u8, size: u16) -> bool {
+        self.local.rail(rail).is_some_and(LocalRail::has_carrier)
+            && self.passes[usize::from(rail)] >= size.max(1)
+    }
+
+    /// Carries out what the daemon asks for, and returns the frames to send.
+    fn flush(&mut self, from: usize) -> Vec<Transit> {
+        let Some(daemon) = &mut self.daemon else {
+            return Vec::new();
+        };
+        let output = daemon.take_output();
+        for mac in output.changed {
+            match daemon.peer(mac) {
+                Some(peer) => self.routes.insert(mac, peer.forwarding(&self.local).0),
+                None => self.routes.remove(&mac),
+            };
+        }
+        self.events.extend(output.events);
+        let send = |frame: Frame| {
+            if frame.rail == 0 {
+                *self.sent_bytes.entry(frame.kind).or_default() += frame.cost();
+            }
+            self.clock.ns += 1;
+            let mut bytes = self.local.codec.encode(&frame, self.clock);
+            if frame.vlan.is_some() {
+                let macs = size_of::<[Mac; 2]>();
+                bytes.drain(macs..macs + 4);
+            }
+            Transit {
+                from,
+                rail: frame.rail,
+                bytes,
+            }
+        };
+        output.frames.into_iter().map(send).collect()
+    }
+
+    fn answer(&self, mut probe: Control) -> Option<Vec<u8>> {
+        let Codec { keys, epoch, .. } = &self.local.codec;
+        let key = keys.iter().find(|key| probe.sign(key) == probe.tag);
+        if key.is_none() && probe.tag != 0 {
+            return None;
+        }
+        let ends = &mut probe.ethernet;
+        std::mem::swap(&mut ends.source, &mut ends.destination);
+        (probe.kind, probe.epoch) = (kind::REPLY, *epoch);
+        probe.tag = key.map_or(0, |key| probe.sign(key));
+        Some(bytemuck::bytes_of(&probe).to_vec())
+    }
+
+    fn read_inbox(&mut self) {
+        if let Some(daemon) = self.daemon.as_mut().filter(|_| !self.is_paused) {
+            for frame in self.inbox.drain(..) {
+                // What a refusal must leave unchanged is for the tests to check.
+                let _ = daemon.receive(self.clock, frame.rail, &frame.bytes);
+            }
+        }
+    }
+}
+
+pub struct World {
+    pub nodes: Vec<Node>,
+    /// While it is `Some`, every frame that reaches a daemon is added, with its receiver.
+    pub tape: Option<Vec<(usize, Transit)>>,
+    wire: Vec<Transit>,
+}
+
+fn index_of(mac: Mac) -> usize {
+    u16::from_be_bytes([mac.octets[3], mac.octets[4]]).into()
+}
+
+impl World {
+    /// No daemon runs yet. The first VLAN is untagged.
+    pub fn new(nodes: usize, rails: u8, vlans: u16) -> Self {
+        Self {
+            nodes: (0..nodes)
+                .map(|index| Node::new(index, rails, vlans))
+                .collect(),
+            tape: None,
+            wire: Vec::new(),
+        }
+    }
+
+    /// Nodes with two rails that have found each other.
+    pub fn settled(nodes: usize) -> Self {
+        let mut world = Self::new(nodes, 2, 1);
+        world.start_all();
+        world.run(Duration::from_secs(1));
+        assert!(world.is_all_up());
+        world.forget_events();
+        world
+    }
+
+    pub fn forget_events(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.events.clear());
+    }
+
+    pub fn start_all(&mut self) {
+        (0..self.nodes.len()).for_each(|node| self.start(node));
+    }
+
+    /// Starts a daemon, or a new one, on what the maps hold.
+    pub fn start(&mut self, node: usize) {
+        let node = &mut self.nodes[node];
+        let mut daemon = Network::new(node.clock, node.local.clone(), &BTreeMap::new());
+        daemon.adopt(node.clock, node.routes.clone());
+        node.daemon = Some(daemon);
+    }
+
+    /// Starts a node with new maps and a clock that begins anew.
+    pub fn reboot(&mut self, index: usize) {
+        let node = &mut self.nodes[index];
+        node.local.codec.epoch += 1 << 16;
+        node.clock = Moment::default() + Duration::from_secs(10);
+        node.routes.clear();
+        self.start(index);
+    }
+
+    /// Has the daemon do something, send what follows from it, and end.
+    pub fn last_words(&mut self, index: usize, say: impl FnOnce(&mut Network, Moment)) {
+        let node = &mut self.nodes[index];
+        say(node.daemon.as_mut().expect("the daemon runs"), node.clock);
+        self.wire.extend(node.flush(index));
+        node.daemon = None;
+    }
+
+    pub fn set_cut(&mut self, node: usize, rail: u8, is_cut: bool) {
+        self.nodes[node].passes[usize::from(rail)] = if is_cut { 0 } else { u16::MAX };
+    }
+
+    pub fn set_condition(&mut self, node: usize, rail: u8, condition: Condition) {
+        let node = &mut self.nodes[node];
+        node.local.rails[usize::from(rail)].info.condition = condition;
+        if let Some(daemon) = &mut node.daemon {
+            daemon.configure(node.clock, node.local.clone());
+        }
+    }
+
+    /// Hands a frame to a node's daemon, whatever the cables do.
+    pub fn inject(&mut self, to: usize, frame: Transit) {
+        self.nodes[to].inbox.push(frame);
+    }
+
+    /// One tick of every daemon, and all the frames that follow from it.
+    pub fn step(&mut self) {
+        for index in 0..self.nodes.len() {
+            self.nodes[index].read_inbox();
+            if self.nodes[index].is_busy {
+                self.show_traffic(index);
+            }
+            let node = &mut self.nodes[index];
+            if let Some(daemon) = node.daemon.as_mut().filter(|_| !node.is_paused) {
+                daemon.tick(node.clock);
+                self.wire.extend(node.flush(index));
+            }
+        }
+        let mut left = TICK;
+        while !self.wire.is_empty() {
+            left = left.checked_sub(HOP).expect("an exchange of frames ends");
+            self.pass(HOP);
+            let running: Vec<_> = (0..self.nodes.len())
+                .filter(|&node| self.nodes[node].daemon.is_some())
+                .collect();
+            for frame in std::mem::take(&mut self.wire) {
+                match frame.header().ethernet.destination {
+                    wire::ALL_NODES => running.iter().for_each(|&to| self.deliver(to, &frame)),
+                    mac if mac.rail() == Some(frame.rail) => self.deliver(index_of(mac), &frame),
+                    _ => {}
+                }
+            }
+            for index in running {
+                self.nodes[index].read_inbox();
+                self.wire.extend(self.nodes[index].flush(index));
+            }
+        }
+        self.pass(left);
+    }
+
+    fn pass(&mut self, time: Duration) {
+        for node in &mut self.nodes {
+            node.clock = node.clock + time;
+        }
+    }
+
+    fn joins(&self, ends: [usize; 2], rail: u8, size: u16) -> bool {
+        ends.iter().all(|&end| self.nodes[end].carries(rail, size))
+    }
+
+    fn deliver(&mut self, to: usize, frame: &Transit) {
+        let size = (frame.bytes.len() - size_of::<Ethernet>()) as u16;
+        if to == frame.from || !self.joins([frame.from, to], frame.rail, size) {
+            return;
+        }
+        if frame.header().kind == kind::PROBE {
+            let reply = self.nodes[to].answer(frame.header());
+            self.wire.extend(reply.map(|bytes| Transit {
+                from: to,
+                rail: frame.rail,
+                bytes,
+            }));
+        } else if self.nodes[to].daemon.is_some() {
+            if let Some(tape) = &mut self.tape {
+                tape.push((to, frame.clone()));
+            }
+            self.inject(to, frame.clone());
+        }
+    }
+
+    /// Shows a daemon the results of the probes that traffic would have triggered.
+    fn show_traffic(&mut self, index: usize) {
+        for (mac, blocks) in self.nodes[index].routes.clone() {
+            let paths = blocks.iter().flat_map(|block| block.paths);
+            let answers: Vec<_> = paths
+                .map(|path| self.joins([index, index_of(mac)], path.rail, 0))
+                .collect();
+            let node = &mut self.nodes[index];
+            let states = node.states.entry(mac).or_default();
+            states.resize(answers.len(), PathState::default());
+            for (state, answers) in states.iter_mut().zip(answers) {
+                state.answers += u32::from(answers);
+                (state.waiting_us, state.rtt_us) = ((!answers).into(), 50);
+            }
+            if let Some(daemon) = node.daemon.as_mut().filter(|_| !node.is_paused) {
+                daemon.activate(node.clock, mac);
+                daemon.observe(node.clock, mac, states);
+            }
+        }
+    }
+
+    pub fn run(&mut self, time: Duration) {
+        for _ in 0..time.as_nanos().div_ceil(TICK.as_nanos()) {
+            self.step();
+        }
+    }
+
+    /// Runs until the condition holds, and returns how long that took.
+    #[track_caller]
+    pub fn within(&mut self, limit: Duration, holds: impl Fn(&Self) -> bool) -> Duration {
+        let mut taken = Duration::ZERO;
+        while !holds(self) {
+            assert!(
+                taken < limit,
+                "not within {limit:?}: {:#?}",
+                self.nodes[0].status().first()
+            );
+            self.step();
+            taken += TICK;
+        }
+        taken
+    }
+
+    /// The first path over a rail, as `node` shows it.
+    pub fn path(&self, node: usize, peer: usize, rail: u8) -> Option<snapshot::Path> {
+        let node = &self.nodes[node];
+        let peer = node.network().peer(self.nodes[peer].mac())?;
+        let mut paths = peer.describe(&node.local, &[]).paths.into_iter();
+        paths.find(|path| path.rail == format!("eth{rail}"))
+    }
+
+    pub fn is(&self, state: State, node: usize, peer: usize, rail: u8) -> bool {
+        self.path(node, peer, rail)
+            .is_some_and(|path| path.state == state)
+    }
+
+    /// Whether every node has every other for a peer, with one path up on each rail and VLAN.
+    pub fn is_all_up(&self) -> bool {
+        self.nodes.iter().all(|node| {
+            let lanes: usize = node.local.rails.iter().map(|rail| rail.vlans.len()).sum();
+            let is_whole =
+                |peer: &snapshot::Peer| peer.state == State::Up && peer.paths.len() == lanes;
+            let peers = node.status();
+            peers.len() == self.nodes.len() - 1 && peers.iter().all(is_whole)
+        })
+    }
+}

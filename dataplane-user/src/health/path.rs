@@ -239,7 +239,8 @@ impl Path {
         } else if !self.is_up() || self.mtu.is_unsettled() || self.loss.is_lossy() {
             periods.timeout
         } else if is_active {
-            periods.idle.min(periods.active_mtu.max(periods.timeout))
+            // Every other check is a bare probe, which samples the delay.
+            periods.idle.min(periods.active_mtu / 2)
         } else {
             periods.idle
         }

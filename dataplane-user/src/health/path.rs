@@ -115,13 +115,9 @@ impl Path {
 
     /// Ends a check that has had its time, and tells whether a new one is due.
     pub fn poll(&mut self, setting: Setting) -> bool {
-        if setting.now >= self.due
-            && let Some(check) = self.check.take()
-        {
+        if setting.now >= self.due && self.check.take().is_some() {
+            // A train counts for nothing here: its replies may only be late, if we were paused.
             self.liveness.missed(setting.now);
-            if check.is_train && self.is_up() {
-                self.loss.record_train(check.passed.saturating_sub(1));
-            }
             if !self.liveness.is_unsettled() {
                 self.due = setting.now + setting.periods.down;
             }

@@ -40,12 +40,17 @@ pub fn cpus() -> Result<u32> {
 }
 
 /// The value of a `name: value` line of a file in /proc.
-pub fn field(path: &str, name: &str) -> Result<String> {
+fn field(path: &str, name: &str) -> Result<String> {
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
     let mut lines = text.lines().filter_map(|line| line.split_once(':'));
     let line = lines.find(|(key, _)| key.trim() == name);
     let (_, value) = line.with_context(|| format!("{path} has no {name}"))?;
     Ok(value.trim().to_owned())
+}
+
+/// The same for a line whose value is in kB.
+pub fn bytes_in(path: &str, name: &str) -> Result<f64> {
+    Ok(field(path, name)?.trim_end_matches(" kB").parse::<f64>()? * 1024.0)
 }
 
 /// Counts the CPU time of the whole machine, since much of a network's work is no process's.

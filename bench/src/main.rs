@@ -16,6 +16,7 @@ mod packets;
 mod planner;
 mod runner;
 mod samples;
+mod scale;
 mod stall;
 mod stripe;
 mod unequal;
@@ -40,6 +41,8 @@ const BENCHMARKS: &[Benchmark] = &[
     fabric::spines::BENCHMARK,
     fabric::patterns::BENCHMARK,
     packets::BENCHMARK,
+    scale::BENCHMARK,
+    scale::LARGE,
     planner::BENCHMARK,
     mpi::NETPIPE,
     mpi::HPCC,

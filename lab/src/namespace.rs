@@ -82,7 +82,7 @@ impl Namespace {
     }
 
     /// Kills the processes that still run inside, each of which would keep the namespace alive.
-    pub(crate) fn kill_processes(&self) -> Result<()> {
+    pub fn kill_processes(&self) -> Result<()> {
         let ours = fs::read_link(self.path())?;
         for entry in fs::read_dir("/proc")?.flatten() {
             if let Some(Ok(pid)) = entry.file_name().to_str().map(str::parse)

@@ -1,11 +1,10 @@
 //! HPC Challenge on four ranks. It checks its own results, and a run that fails them is an error.
 
 use std::fs;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use braid_lab::{Cluster, Fault, Rate, pause, stdout_of};
+use braid_lab::{Cluster, Fault, Process, Rate, wait_until};
 
 use super::Mpi;
 use crate::figure::{Figure, Target};
@@ -20,9 +19,9 @@ pub const BENCHMARK: Benchmark = Benchmark {
 
 const RAIL: Rate = Rate::from_mbps(500);
 
-/// HPL's settings, one a line: one matrix of order 1000, in blocks of 80, on 2 x 2 ranks.
+/// HPL's settings, one a line: one matrix of order 400, in blocks of 80, on 2 x 2 ranks.
 const INPUT: &str =
-    "- - HPL.out 8 1 1000 1 80 0 1 2 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0";
+    "- - HPL.out 8 1 400 1 80 0 1 2 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0";
 
 /// The parts that move much data: name, key in the summary, unit and factor.
 const PARTS: [(&str, &str, &str, f64); 5] = [
@@ -65,7 +64,8 @@ fn run(bench: &mut Bench) -> Result<()> {
 }
 
 fn compare(case: &mut Case, both: [Mpi; 2], baseline: &str, target: Option<Target>) -> Result<()> {
-    let [ours, theirs] = [hpcc(&both[0])?, hpcc(&both[1])?];
+    let [ours, theirs] = both.map(|mpi| verify(&mpi, launch(&mpi)?));
+    let (ours, theirs) = (ours?, theirs?);
     for (name, key, unit, factor) in PARTS {
         let figure = Figure::new(name, factor * value(&ours, key)?, unit);
         case.report((figure.beside(baseline, factor * value(&theirs, key)?)).target(target));
@@ -77,35 +77,29 @@ fn compare(case: &mut Case, both: [Mpi; 2], baseline: &str, target: Option<Targe
 fn cut(case: &mut Case, mpi: &Mpi) -> Result<()> {
     const AT_WORK: u64 = 10_000_000;
     let (lab, start) = (&mpi.lab, Instant::now());
-    let sent = || Ok::<_, anyhow::Error>(lab.host("n1").sent_bytes()?.iter().sum::<u64>());
-    thread::scope(|scope| {
-        let job = scope.spawn(|| hpcc(mpi));
-        while sent()? < AT_WORK && !job.is_finished() {
-            pause(Duration::from_millis(50))?;
-        }
-        lab.rail("n1", 1).fault(Fault::Cut)?;
-        let (cut_at, was_running) = (start.elapsed(), !job.is_finished());
-        job.join().expect("the job does not panic")?;
-        ensure!(was_running, "the run ended before the cut");
-        case.report(Figure::new("rail cut after", cut_at.as_secs_f64(), "s"));
-        case.report(Figure::new(
-            "verified after",
-            start.elapsed().as_secs_f64(),
-            "s",
-        ));
-        Ok(())
-    })
+    let mut job = launch(mpi)?;
+    wait_until("the ranks to be at work", || {
+        Ok(lab.host("n1").sent_bytes()?[0] > AT_WORK)
+    })?;
+    lab.rail("n1", 1).fault(Fault::Cut)?;
+    ensure!(job.exit_status()?.is_none(), "the run ended before the cut");
+    let elapsed = |name| Figure::new(name, start.elapsed().as_secs_f64(), "s");
+    case.report(elapsed("rail cut after"));
+    verify(mpi, job)?;
+    case.report(elapsed("verified after"));
+    Ok(())
 }
 
-/// Runs the whole suite and returns its report.
-fn hpcc(mpi: &Mpi) -> Result<String> {
-    let output = mpi.file("hpccoutf.txt");
+fn launch(mpi: &Mpi) -> Result<Process> {
     fs::write(mpi.file("hpccinf.txt"), INPUT.replace(' ', "\n") + "\n")?;
-    fs::write(&output, "")?;
-    stdout_of(&mut mpi.command("hpcc"))?;
-    let report = fs::read_to_string(output)?;
+    mpi.launch("hpcc")
+}
+
+/// Waits for the suite to end, and returns its report.
+fn verify(mpi: &Mpi, job: Process) -> Result<String> {
+    let report = mpi.collect(job, "hpccoutf.txt")?;
     ensure!(
-        value(&report, "Success")? == 1.0,
+        value(&report, "Success")? == 1.0 && !report.contains("FAILED"),
         "HPC Challenge failed its checks:\n{report}"
     );
     Ok(report)

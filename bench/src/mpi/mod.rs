@@ -3,14 +3,13 @@
 mod hpcc;
 mod netpipe;
 
-use std::fs;
+use std::fs::{self, File};
 use std::net::IpAddr;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::process::Command;
 
-use anyhow::Result;
-use braid_lab::{Cluster, Host, Lab};
+use anyhow::{Result, ensure};
+use braid_lab::{Cluster, Host, Lab, Process};
 
 use crate::contender::Contender;
 use crate::runner::Case;
@@ -57,12 +56,12 @@ impl Mpi {
         self.lab.directory().join(name)
     }
 
-    /// `mpirun` with a program and its arguments, split at spaces.
-    fn command(&self, program: &str) -> Command {
+    /// Launches a program with its arguments, split at spaces.
+    fn launch(&self, program: &str) -> Result<Process> {
         let subnet = format!("{}/24", self.addresses[0]);
         let agent = format!("sh {}", self.file("agent").display());
         let mut mpirun = self.lab.hosts()[0].command("mpirun.openmpi");
-        mpirun.args("--allow-run-as-root --bind-to none --timeout 600".split(' '));
+        mpirun.args("--allow-run-as-root --bind-to none".split(' '));
         mpirun.arg("--host").arg(self.addresses.join(","));
         mpirun.arg("--wdir").arg(self.lab.directory());
         for (name, value) in [
@@ -77,6 +76,25 @@ impl Mpi {
             mpirun.args(["--mca", name, value]);
         }
         mpirun.args(program.split(' '));
-        mpirun
+        let log = File::create(self.file("log"))?;
+        mpirun.stdout(log.try_clone()?).stderr(log);
+        Process::spawn(mpirun)
+    }
+
+    /// Waits for a job to succeed, and returns the file that it wrote.
+    fn collect(&self, mut job: Process, output: &str) -> Result<String> {
+        let exit = job.wait()?;
+        let log = fs::read_to_string(self.file("log"))?;
+        ensure!(exit.success(), "mpirun ended with {exit}:\n{log}");
+        Ok(fs::read_to_string(self.file(output))?)
+    }
+}
+
+impl Drop for Mpi {
+    /// Ranks that are cut off from `mpirun` would poll for ever.
+    fn drop(&mut self) {
+        for host in self.lab.hosts() {
+            _ = host.kill_processes();
+        }
     }
 }

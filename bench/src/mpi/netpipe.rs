@@ -1,9 +1,7 @@
 //! NetPIPE: messages of growing size, sent back and forth between two ranks.
 
-use std::fs;
-
 use anyhow::{Context, Result, ensure};
-use braid_lab::{Cluster, LineChart, Series, stdout_of};
+use braid_lab::Cluster;
 
 use super::Mpi;
 use crate::figure::{Figure, Target};
@@ -54,10 +52,8 @@ fn run(bench: &mut Bench) -> Result<()> {
         case.report(rate.target(Target::AtLeast(1.9)));
         Ok(())
     });
-    match bench.case("all-sizes", all_sizes) {
-        Some(chart) => bench.chart("netpipe", || chart.to_svg()),
-        None => Ok(()),
-    }
+    bench.case("all-sizes", all_sizes);
+    Ok(())
 }
 
 fn contenders(case: &Case) -> Result<[Mpi; 2]> {
@@ -67,8 +63,7 @@ fn contenders(case: &Case) -> Result<[Mpi; 2]> {
 
 fn netpipe(mpi: &Mpi, smallest: u32, largest: u32, repeats: u32) -> Result<Vec<Point>> {
     let program = format!("NPopenmpi -l {smallest} -u {largest} -n {repeats} -p 0 -o np.out");
-    stdout_of(&mut mpi.command(&program))?;
-    let table = fs::read_to_string(mpi.file("np.out"))?;
+    let table = mpi.collect(mpi.launch(&program)?, "np.out")?;
     ensure!(!table.is_empty(), "NetPIPE measured nothing");
     let points: Option<_> = table.lines().map(Point::parse).collect();
     points.with_context(|| format!("cannot read NetPIPE's table: {table}"))
@@ -80,24 +75,12 @@ fn compare(case: &Case, bytes: u32, repeats: u32, part: fn(&Point) -> f64) -> Re
     Ok(samples.map(|samples| samples.median_of(part)))
 }
 
-fn all_sizes(case: &mut Case) -> Result<LineChart> {
-    let [braid, plain] = contenders(case)?.map(|mpi| netpipe(&mpi, 1, LARGEST, case.size(4, 1)));
+fn all_sizes(case: &mut Case) -> Result<()> {
+    let [braid, plain] = contenders(case)?.map(|mpi| netpipe(&mpi, 1, LARGEST, 1));
     let (braid, plain) = (braid?, plain?);
     for (ours, theirs) in braid.iter().zip(&plain).rev().step_by(6).rev() {
         let rate = Figure::new(format!("{} bytes", ours.bytes), ours.mbps(), "Mb/s");
         case.report(rate.beside("one plain link", theirs.mbps()));
     }
-    let line = |name, points: &[Point]| {
-        Series::new(name, points.iter().map(|it| (it.bytes.log10(), it.mbps())))
-    };
-    Ok(LineChart {
-        title: "NetPIPE over Open MPI".into(),
-        x_axis: "bytes in a message, as a power of ten".into(),
-        y_axis: "Mb/s".into(),
-        lines: vec![
-            line("Braid, two rails", &braid),
-            line("one plain link", &plain),
-        ],
-        events: Vec::new(),
-    })
+    Ok(())
 }

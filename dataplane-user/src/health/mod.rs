@@ -19,6 +19,7 @@ mod report;
 #[cfg(test)]
 mod tests;
 
+pub use budget::{Census, Periods};
 pub use codec::{Codec, Frame, cluster_id};
 pub use domains::Plain;
 pub use hello::{Condition, Hello, RailInfo};

@@ -1,7 +1,7 @@
 //! Raw Ethernet frames: sending them and capturing them.
 
 use std::io::Write;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::{io, mem};
 
 use anyhow::{Context, Result, ensure};
@@ -58,6 +58,12 @@ impl Frame {
 
 /// A packet socket on one device. It collects frames from the moment it is opened, and sends them.
 pub struct Capture(Socket);
+
+impl AsFd for Capture {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl Capture {
     /// Captures what the device receives, before TC programs and faults see it.

@@ -1,0 +1,240 @@
+//! Large clusters: of real nodes, and of simulated peers around one real node.
+
+mod crowd;
+
+use std::net::UdpSocket;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use braid::snapshot::{Snapshot, State};
+use braid_lab::{Cluster, Host, pause, wait_until};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+use self::crowd::Crowd;
+use crate::bulk::mbps;
+use crate::figure::{Figure, Target};
+use crate::machine::bytes_in;
+use crate::runner::{Bench, Benchmark, Case};
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "scale",
+    about: "64 real nodes, and 1,000 simulated peers of 8 paths",
+    slow: false,
+    run: |bench: &mut Bench| {
+        bench.case("64-nodes", discovery);
+        bench.case("1000-peers", |case| simulate(case, JUDGED_PEERS));
+        Ok(())
+    },
+};
+
+pub const LARGE: Benchmark = Benchmark {
+    name: "large",
+    about: "10,000 simulated peers of 8 paths",
+    slow: true,
+    run: |bench: &mut Bench| {
+        bench.case("10000-peers", |case| simulate(case, 10_000));
+        Ok(())
+    },
+};
+
+/// The size up to which the targets hold.
+const JUDGED_PEERS: u16 = 1000;
+/// Time for the last probes to be answered and the maps to be written.
+const SETTLING: Duration = Duration::from_secs(2);
+
+fn discovery(case: &mut Case) -> Result<()> {
+    let lab = Cluster::new(64, 2).build(case.braid())?;
+    let start = Instant::now();
+    lab.nodes().try_for_each(Host::spawn)?;
+    lab.nodes().try_for_each(Host::wait_until_ready)?;
+    let ready = start.elapsed().as_secs_f64();
+    lab.wait_until_all_up()?;
+    let found = start.elapsed().as_secs_f64() - ready;
+    case.report(Figure::new("all daemons started in", ready, "s"));
+    case.report(Figure::new("all paths up after another", found, "s").target(Target::AtMost(5.0)));
+    Ok(())
+}
+
+fn simulate(case: &mut Case, peers: u16) -> Result<()> {
+    // Without a switch, whose table would count as the node's memory.
+    let mut cluster = Cluster::back_to_back(crowd::RAILS).vlans(crowd::VLANS);
+    if peers > JUDGED_PEERS {
+        cluster = cluster.config(&format!("max-peers = {peers}"));
+    }
+    let lab = cluster.build(case.braid())?;
+    let [node, others] = lab.first_hosts();
+    node.start()?;
+    node.run(&format!("ip address add {} dev braid0", crowd::SUBNET))?;
+    let crowd = Crowd::new(others, peers)?;
+    let mut simulation = Simulation {
+        case,
+        node,
+        crowd: &crowd,
+    };
+    let alone = simulation.memory()?;
+    thread::scope(|scope| {
+        let playing = scope.spawn(|| crowd.run());
+        let measured = simulation.measure(alone);
+        crowd.is_over.store(true, Relaxed);
+        let played = playing.join().expect("the peers do not panic");
+        played.and(measured)
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Memory {
+    daemon: f64,
+    /// Of the whole machine: maps, routes and all else.
+    kernel: f64,
+}
+
+struct Simulation<'a, 'b> {
+    case: &'a mut Case<'b>,
+    node: &'a Host,
+    crowd: &'a Crowd,
+}
+
+impl Simulation<'_, '_> {
+    fn measure(&mut self, alone: Memory) -> Result<()> {
+        self.wait_for_paths()?;
+        let (peers, memory) = (f64::from(self.crowd.peers), self.memory()?);
+        let daemon = (memory.daemon - alone.daemon) / peers;
+        let kernel = (memory.kernel - alone.kernel) / peers;
+        self.judge(
+            Figure::new("memory per peer", daemon + kernel, "bytes"),
+            2048.0,
+        );
+        self.case
+            .report(Figure::new("  in the daemon", daemon, "bytes"));
+        self.case
+            .report(Figure::new("  in the kernel", kernel, "bytes"));
+        self.judge(
+            Figure::new("daemon, resident", memory.daemon / 1e6, "MB"),
+            30.0,
+        );
+
+        // A whole period, in which every path has its turn.
+        let period = self.crowd.periods().idle.min(Duration::from_mins(1));
+        let idle = self.case.size(period, SETTLING);
+        let (cpu, traffic) = self.costs(|| pause(idle))?;
+        self.judge(Figure::new("daemon, idle", cpu, "% CPU"), 2.0);
+        self.judge(Figure::new("control traffic, idle", traffic, "% rail"), 0.1);
+
+        let socket = self.meet_peers()?;
+        self.talk(&socket, SETTLING * 2)?;
+        let (cpu, traffic) = self.costs(|| self.talk(&socket, idle / 3))?;
+        self.case
+            .report(Figure::new("daemon, all active", cpu, "% CPU"));
+        self.judge(
+            Figure::new("control traffic, all active", traffic, "% rail"),
+            1.0,
+        );
+        let active = self.memory()?.daemon / 1e6;
+        self.case
+            .report(Figure::new("daemon, resident, all active", active, "MB"));
+        self.check_status()
+    }
+
+    fn judge(&mut self, figure: Figure, most: f64) {
+        let target = (self.crowd.peers <= JUDGED_PEERS).then_some(Target::AtMost(most));
+        self.case.report(figure.target(target));
+    }
+
+    /// Asks the peers, since the daemon would spend memory on answering.
+    fn wait_for_paths(&mut self) -> Result<()> {
+        let (start, paths) = (Instant::now(), usize::from(self.crowd.peers) * crowd::PATHS);
+        let checked = || self.crowd.checked_paths.load(Relaxed);
+        while checked() < paths {
+            let before = checked().min(paths - 1);
+            let what = format!("the node to check more than {before} of {paths} paths");
+            wait_until(&what, || Ok(checked() > before))?;
+        }
+        let took = start.elapsed().as_secs_f64();
+        self.case
+            .report(Figure::new("all paths checked in", took, "s"));
+        Ok(())
+    }
+
+    fn memory(&self) -> Result<Memory> {
+        pause(SETTLING)?;
+        let kernel =
+            ["SUnreclaim", "Percpu", "VmallocUsed"].map(|it| bytes_in("/proc/meminfo", it));
+        Ok(Memory {
+            daemon: bytes_in(&format!("/proc/{}/status", self.node.pid()?), "VmRSS")?,
+            kernel: kernel.into_iter().sum::<Result<_>>()?,
+        })
+    }
+
+    /// The daemon's part of a CPU and the control frames' part of the busier rail, in percent.
+    fn costs(&self, during: impl FnOnce() -> Result<()>) -> Result<(f64, f64)> {
+        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(self.node.pid()?.try_into()?))?;
+        let bytes = || {
+            self.crowd
+                .control_bytes
+                .each_ref()
+                .map(|it| it.load(Relaxed))
+        };
+        let (start, cpu, before) = (Instant::now(), clock.now()?, bytes());
+        during()?;
+        let (time, cpu) = (start.elapsed(), Duration::from(clock.now()? - cpu));
+        let grown = bytes()
+            .into_iter()
+            .zip(before)
+            .map(|(now, then)| now - then);
+        let rate = grown.max().unwrap_or(0) as f64 * 8e-6 / time.as_secs_f64();
+        Ok((
+            100.0 * cpu.div_duration_f64(time),
+            100.0 * rate / mbps(Cluster::SPEED),
+        ))
+    }
+
+    /// Enters the peers as neighbours for good: the kernel's cache holds only 1,024 others.
+    fn meet_peers(&self) -> Result<UdpSocket> {
+        let entry = |peer| {
+            let (address, mac) = (crowd::address(peer), crowd::mac(peer));
+            format!("neighbour replace {address} lladdr {mac} dev braid0")
+        };
+        let entries: Vec<_> = (0..self.crowd.peers).map(entry).collect();
+        self.node.batch("ip", &entries)?;
+        self.node.enter(|| Ok(UdpSocket::bind("0.0.0.0:0")?))
+    }
+
+    /// Sends datagrams to each peer in turn, 10,000 a second at most.
+    fn talk(&self, socket: &UdpSocket, time: Duration) -> Result<()> {
+        const DISCARD: u16 = 9;
+        let (start, mut turns) = (Instant::now(), (0..self.crowd.peers).cycle());
+        while start.elapsed() < time {
+            for peer in turns.by_ref().take(10) {
+                socket.send_to(&[0; 64], (crowd::address(peer), DISCARD))?;
+            }
+            pause(Duration::from_millis(1))?;
+        }
+        Ok(())
+    }
+
+    fn check_status(&mut self) -> Result<()> {
+        let status: Snapshot = serde_json::from_str(&self.node.braid("status --json --memory")?)?;
+        let up = status
+            .peers
+            .iter()
+            .filter(|peer| peer.state == State::Up)
+            .count();
+        ensure!(
+            up == usize::from(self.crowd.peers),
+            "only {up} peers are up"
+        );
+        let accounted = status
+            .memory
+            .context("status shows no memory")?
+            .per_peer_bytes;
+        self.case.report(Figure::new(
+            "per peer by status, all active",
+            accounted as f64,
+            "bytes",
+        ));
+        Ok(())
+    }
+}

@@ -90,15 +90,17 @@ impl Bulk {
         Figure::new("CPU", self.cpu, "ms/Gb")
     }
 
-    /// Reports the retransmissions of these streams, which had hints, and of others without.
-    pub fn report_hints(&self, case: &mut Case, without: &Self) {
+    /// Reports the retransmissions of Braid's streams, and of one round of the same without hints.
+    pub fn report_hints(&self, case: &mut Case, unhinted: &Contender) -> Result<()> {
         let retransmitted = Figure::new("retransmitted", self.retransmitted, "%");
         case.report(retransmitted.target(Target::AtMost(0.1)));
+        let off = Self::measure(unhinted, case.time())?;
         case.report(Figure::new(
             "retransmitted, hints off",
-            without.retransmitted,
+            off.retransmitted,
             "%",
         ));
-        case.report(Figure::new("rate, hints off", without.mbps, "Mb/s"));
+        case.report(Figure::new("rate, hints off", off.mbps, "Mb/s"));
+        Ok(())
     }
 }

@@ -34,9 +34,9 @@ fn ten_gigabits(case: &mut Case, congestion: &'static str) -> Result<()> {
     let braid = Contender::braid(case, &cluster)?.using(congestion);
     let unhinted = Contender::without_hints(case, &cluster)?.using(congestion);
     let mptcp = Contender::mptcp(case, &cluster)?.using(congestion);
-    let [braid, unhinted, mptcp] = Bulk::compare(case, [&braid, &unhinted, &mptcp])?;
+    let [braid, mptcp] = Bulk::compare(case, [&braid, &mptcp])?;
     case.report((braid.rate().beside("MPTCP", mptcp.mbps)).target(Target::AtLeast(1.15)));
-    braid.report_hints(case, &unhinted);
+    braid.report_hints(case, &unhinted)?;
     case.report(braid.cpu().beside("MPTCP", mptcp.cpu));
     Ok(())
 }
@@ -49,9 +49,9 @@ fn unshaped(case: &mut Case, flows: usize, congestion: &'static str) -> Result<(
         Contender::plain(case, &cluster)?,
     ]
     .map(|contender| contender.using(congestion).flows(flows));
-    let [braid, unhinted, plain] = Bulk::compare(case, [&braid, &unhinted, &plain])?;
+    let [braid, plain] = Bulk::compare(case, [&braid, &plain])?;
     case.report((braid.rate().beside("plain", plain.mbps)).target(Target::AtLeast(0.9)));
-    braid.report_hints(case, &unhinted);
+    braid.report_hints(case, &unhinted)?;
     case.report(Figure::new(
         "retransmitted, plain",
         plain.retransmitted,

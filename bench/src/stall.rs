@@ -50,10 +50,9 @@ fn cuts(case: &mut Case, traffic: Traffic, rail: usize) -> Result<()> {
         (mptcp.0).push(cut(&Contender::mptcp(case, &cluster)?, traffic, rail)?);
     }
     let median = Figure::new("stall, median", braid.median(), "ms");
-    case.report(median.clone().target(Target::AtMost(30.0)));
-    case.report(median.beside("MPTCP", mptcp.median()));
-    let worst = Figure::new("stall, worst", braid.percentile(100), "ms");
-    case.report(worst.beside("MPTCP", mptcp.percentile(100)));
+    case.report(median.target(Target::AtMost(30.0)));
+    case.report(Figure::new("stall, worst", braid.percentile(100), "ms"));
+    case.report(Figure::new("MPTCP's stall, median", mptcp.median(), "ms"));
     Ok(())
 }
 

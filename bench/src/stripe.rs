@@ -52,11 +52,11 @@ fn stripe(case: &mut Case, rails: u8, tagged: bool, congestion: &'static str) ->
     }
     let braid = Contender::braid(case, &cluster)?.using(congestion);
     let unhinted = Contender::without_hints(case, &cluster)?.using(congestion);
-    let [braid, unhinted, plain] = Bulk::compare(case, [&braid, &unhinted, &plain])?;
+    let [braid, plain] = Bulk::compare(case, [&braid, &plain])?;
     let sum = plain.mbps * f64::from(rails);
     let rate = braid.rate().beside(format!("{rails} plain links"), sum);
     case.report(rate.target(Target::AtLeast(0.98)));
-    braid.report_hints(case, &unhinted);
+    braid.report_hints(case, &unhinted)?;
     case.report(braid.cpu().beside("plain", plain.cpu));
     Ok([braid.mbps, plain.mbps])
 }

@@ -96,11 +96,11 @@ fn steady(case: &mut Case, rails: &Rails, congestion: &'static str) -> Result<()
         let _streams = (braid.streams()?, unhinted.streams()?);
         pause(SETTLING)?;
     }
-    let [braid, unhinted, plain] = Bulk::compare(case, [&braid, &unhinted, &plain])?;
+    let [braid, plain] = Bulk::compare(case, [&braid, &plain])?;
     let of_sum = braid.rate().beside("the sum", plain.mbps);
     case.report(of_sum.target(rails.part_of_sum.map(Target::AtLeast)));
     case.report(beside_best_rail(braid.rate(), plain.fastest));
-    braid.report_hints(case, &unhinted);
+    braid.report_hints(case, &unhinted)?;
     case.report(braid.cpu().beside("plain", plain.cpu));
     Ok(())
 }

@@ -42,6 +42,7 @@ pub const LARGE: Benchmark = Benchmark {
 
 /// The size up to which the targets hold.
 const JUDGED_PEERS: u16 = 1000;
+const PEER_BYTES: f64 = 2048.0;
 /// Time for the last probes to be answered and the maps to be written.
 const SETTLING: Duration = Duration::from_secs(2);
 
@@ -105,7 +106,7 @@ impl Simulation<'_, '_> {
         let kernel = (memory.kernel - alone.kernel) / peers;
         self.judge(
             Figure::new("memory per peer", daemon + kernel, "bytes"),
-            2048.0,
+            PEER_BYTES,
         );
         self.case
             .report(Figure::new("  in the daemon", daemon, "bytes"));
@@ -115,6 +116,7 @@ impl Simulation<'_, '_> {
             Figure::new("daemon, resident", memory.daemon / 1e6, "MB"),
             30.0,
         );
+        self.check_status()?;
 
         // A whole period, in which every path has its turn.
         let period = self.crowd.periods().idle.min(Duration::from_mins(1));
@@ -135,7 +137,7 @@ impl Simulation<'_, '_> {
         let active = self.memory()?.daemon / 1e6;
         self.case
             .report(Figure::new("daemon, resident, all active", active, "MB"));
-        self.check_status()
+        Ok(())
     }
 
     fn judge(&mut self, figure: Figure, most: f64) {
@@ -230,11 +232,10 @@ impl Simulation<'_, '_> {
             .memory
             .context("status shows no memory")?
             .per_peer_bytes;
-        self.case.report(Figure::new(
-            "per peer by status, all active",
-            accounted as f64,
-            "bytes",
-        ));
+        self.judge(
+            Figure::new("memory per peer, by status", accounted as f64, "bytes"),
+            PEER_BYTES,
+        );
         Ok(())
     }
 }

@@ -165,7 +165,7 @@ fn soak(case: &mut Case) -> Result<()> {
                 }
             });
         }
-        let ended = (0..case.size(600, 10)).try_for_each(|_| pause(Duration::from_secs(1)));
+        let ended = (0..case.size(600, 10)).try_for_each(|_| pause(case.time()));
         is_over.store(true, Ordering::Relaxed);
         ended
     })?;

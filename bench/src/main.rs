@@ -46,6 +46,7 @@ const BENCHMARKS: &[Benchmark] = &[
     planner::BENCHMARK,
     mpi::NETPIPE,
     mpi::HPCC,
+    mpi::HPCC_FABRIC,
 ];
 
 fn main() -> ExitCode {

@@ -15,7 +15,7 @@ const SPEED: Rate = Rate::from_mbps(5);
 /// TCP needs longer on slow cables, both to settle and to show its rate.
 const SLOWDOWN: u32 = 3;
 
-fn plan(kind: Kind, hosts_per_switch: usize, rails: usize) -> Result<Plan> {
+pub fn plan(kind: Kind, hosts_per_switch: usize, rails: usize) -> Result<Plan> {
     let topology = Topology {
         kind,
         hosts_per_switch,

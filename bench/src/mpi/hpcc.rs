@@ -4,9 +4,11 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use braid_lab::{Cluster, Fault, Process, Rate, wait_until};
+use braid_lab::{Cluster, Fault, Process, Rate, SwitchKind, wait_until};
+use braid_plan::Kind;
 
 use super::Mpi;
+use crate::fabric;
 use crate::figure::{Figure, Target};
 use crate::runner::{Bench, Benchmark, Case};
 
@@ -17,7 +19,19 @@ pub const BENCHMARK: Benchmark = Benchmark {
     run,
 };
 
-const RAIL: Rate = Rate::from_mbps(500);
+pub const FABRIC: Benchmark = Benchmark {
+    name: "hpcc-fabric",
+    about: "HPC Challenge on a fat tree of two spines, beside a single tree",
+    slow: true,
+    run: |bench| {
+        bench.case("fat-tree", fat_tree);
+        Ok(())
+    },
+};
+
+const RAIL: Rate = Cluster::SPEED;
+/// As much as Open vSwitch carries on all cables at once.
+const FABRIC_CABLE: Rate = Rate::from_mbps(50);
 
 /// HPL's settings, one a line: one matrix of order 400, in blocks of 80, on 2 x 2 ranks.
 const INPUT: &str =
@@ -73,13 +87,31 @@ fn compare(case: &mut Case, both: [Mpi; 2], baseline: &str, target: Option<Targe
     Ok(())
 }
 
+fn fat_tree(case: &mut Case) -> Result<()> {
+    let [fat, single] = [2, 1].map(|spines| {
+        let (leaves, pods) = (2, None);
+        let plan = fabric::plan(
+            Kind::FatTree {
+                leaves,
+                spines,
+                pods,
+            },
+            2,
+            1,
+        )?;
+        let cluster = Cluster::fabric(&plan, SwitchKind::OpenVswitch)?;
+        Mpi::braid(case, &cluster.rate(FABRIC_CABLE))
+    });
+    compare(case, [fat?, single?], "a single tree", None)
+}
+
 /// Cuts a rail for good once the ranks are at work.
 fn cut(case: &mut Case, mpi: &Mpi) -> Result<()> {
-    const AT_WORK: u64 = 10_000_000;
+    const AT_WORK: u64 = 1_000_000;
     let (lab, start) = (&mpi.lab, Instant::now());
     let mut job = launch(mpi)?;
     wait_until("the ranks to be at work", || {
-        Ok(lab.host("n1").sent_bytes()?[0] > AT_WORK)
+        Ok(job.exit_status()?.is_some() || lab.host("n1").sent_bytes()?[0] > AT_WORK)
     })?;
     lab.rail("n1", 1).fault(Fault::Cut)?;
     ensure!(job.exit_status()?.is_none(), "the run ended before the cut");

@@ -7,19 +7,22 @@ use std::fs::{self, File};
 use std::net::IpAddr;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use braid_lab::{Cluster, Host, Lab, Process};
+use braid_lab::{Cluster, Host, Lab, Process, pause};
 
 use crate::contender::Contender;
 use crate::runner::Case;
 
-pub use self::hpcc::BENCHMARK as HPCC;
+pub use self::hpcc::{BENCHMARK as HPCC, FABRIC as HPCC_FABRIC};
 pub use self::netpipe::BENCHMARK as NETPIPE;
 
 /// Stands in for ssh. Each host needs a name of its own, or ranks take themselves for neighbours.
 const AGENT: &str = r#"host=$1; shift
 exec nsenter --net="${0%/*}/$host" unshare --uts sh -c "hostname h${host##*.}; $*""#;
+
+const LONGEST_JOB: Duration = Duration::from_mins(15);
 
 /// A cluster that runs one rank on every host.
 struct Mpi {
@@ -83,6 +86,11 @@ impl Mpi {
 
     /// Waits for a job to succeed, and returns the file that it wrote.
     fn collect(&self, mut job: Process, output: &str) -> Result<String> {
+        let start = Instant::now();
+        while job.exit_status()?.is_none() {
+            ensure!(start.elapsed() < LONGEST_JOB, "mpirun does not end");
+            pause(Duration::from_millis(50))?;
+        }
         let exit = job.wait()?;
         let log = fs::read_to_string(self.file("log"))?;
         ensure!(exit.success(), "mpirun ended with {exit}:\n{log}");

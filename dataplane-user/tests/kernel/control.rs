@@ -100,7 +100,7 @@ fn frames_for_the_daemon_pass_with_their_time_of_arrival() {
             changed(reply(0, 5), |reply| reply.flags = flag::FROM_DAEMON),
             changed(probe(0, 5), |frame| frame.kind = kind::BEACON),
             changed(probe(0, 5), |of_a_later_release| {
-                of_a_later_release.kind = 99
+                of_a_later_release.kind = 99;
             }),
         ] {
             let (frame, before) = (Frame::from(frame).resized(200), now_ns());

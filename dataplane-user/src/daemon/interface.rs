@@ -163,7 +163,10 @@ impl Interface {
             )?;
             repairs.push(format!("{name} being up"));
         }
-        // An address that has been moved to a bridge on the interface is not missing.
+        // A bridge takes all that its ports receive, so the addresses are then its business.
+        if link.master.is_some() {
+            return Ok(());
+        }
         for &net in wanted
             .iter()
             .filter(|&&net| self.addresses.iter().all(|address| address.net != net))

@@ -263,9 +263,10 @@ impl Daemon {
         self.datapath.maps.set_lanes(&plain.speakers)?;
         self.flood.clone_from(&plain.flood);
         self.write_settings()?;
-        if moved {
-            let guests = self.datapath.maps.forget_hosts();
-            self.interface.announce_macs(&guests)?;
+        let maps = &mut self.datapath.maps;
+        // An announcement ends other nodes' silence, so one for no host's sake would echo for ever.
+        if (moved || !plain.silent.is_empty()) && (maps.forget_hosts() || moved) {
+            self.interface.announce_macs(&maps.guests())?;
         }
         Ok(())
     }

@@ -22,6 +22,8 @@ pub struct Rail {
     pub nic: Option<Claimed>,
     /// Why there is no NIC.
     pub trouble: Option<String>,
+    /// Losses of carrier that were over before we looked. The kernel tells of one a second at most.
+    pub unseen_flaps: u32,
     /// The permanent MAC of the first NIC that it had, which is preferred whatever its name.
     identity: Option<Mac>,
     /// The last one that the NIC reported, which it does not without carrier.
@@ -37,6 +39,7 @@ impl Rail {
             leaving_vlans: Vec::new(),
             nic: None,
             trouble: None,
+            unseen_flaps: 0,
             identity: None,
             speed: None,
         }
@@ -71,6 +74,10 @@ impl Rail {
     /// Takes the NIC, or checks and repairs it if the rail has it already.
     pub fn claim(&mut self, link: &Link, tools: &mut Tools) -> Result<()> {
         let held = self.nic.take().filter(|nic| nic.link.index == link.index);
+        if let Some(Claimed { link: before, .. }) = &held {
+            let returns = link.carrier_returns.saturating_sub(before.carrier_returns);
+            self.unseen_flaps = returns.saturating_sub((!before.has_carrier()).into());
+        }
         let is_tagged = self
             .setup
             .vlans

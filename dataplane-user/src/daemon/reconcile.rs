@@ -77,14 +77,15 @@ impl Daemon {
 
     /// Readies the interface and the rails' NICs, and returns all devices.
     pub(super) fn claim_devices(&mut self, repairs: &mut Vec<String>) -> Result<Vec<Link>> {
-        let links = self
-            .netlink
-            .links()
-            .context("cannot list the network devices")?;
         let addresses = self
             .netlink
             .addresses()
             .context("cannot list the addresses")?;
+        // Second, so that an address which has moved to a bridge is never seen without the bridge.
+        let links = self
+            .netlink
+            .links()
+            .context("cannot list the network devices")?;
         let earlier = self.interface.link.index;
         self.interface
             .establish(&self.netlink, &mut self.datapath, &links, repairs)?;
@@ -160,6 +161,10 @@ impl Daemon {
         }
         let now = now();
         self.network.configure(now, local);
+        for rail in &mut self.rails {
+            self.network
+                .note_flaps(now, rail.number, std::mem::take(&mut rail.unseen_flaps));
+        }
         if self
             .host_routes
             .configure(&self.interface.addresses, self.setup.config.rto_min)

@@ -250,17 +250,23 @@ impl Maps {
         self.active.pop(ANY).ok().map(|Raw(peer)| peer)
     }
 
-    /// Forgets on which lanes plain hosts were heard, and returns the guests behind the interface.
-    pub fn forget_hosts(&mut self) -> Vec<Mac> {
-        let mut guests = Vec::new();
-        for (mac, host) in self.hosts.entries() {
-            match host.lane {
-                Lane::LOCAL => guests.push(mac),
-                Lane::NONE => {}
-                _ => drop(self.hosts.remove(mac)),
-            }
+    /// Forgets on which lanes plain hosts were heard. Tells whether it knew of any.
+    pub fn forget_hosts(&mut self) -> bool {
+        let mut hosts = self.hosts.entries();
+        hosts.retain(|(_, host)| host.lane != Lane::LOCAL && host.lane != Lane::NONE);
+        for &(mac, _) in &hosts {
+            self.hosts.remove(mac);
         }
-        guests
+        !hosts.is_empty()
+    }
+
+    /// The MACs behind the interface.
+    pub fn guests(&self) -> Vec<Mac> {
+        let hosts = self.hosts.entries().into_iter();
+        hosts
+            .filter(|(_, host)| host.lane == Lane::LOCAL)
+            .map(|(mac, _)| mac)
+            .collect()
     }
 
     pub fn traffic(&self, rail: u8) -> Result<Traffic> {

@@ -22,6 +22,9 @@ pub struct Plain {
     /// Every lane, with the one that speaks for it or [`Lane::NONE`].
     pub speakers: BTreeMap<Lane, Lane>,
     pub flood: Vec<Lane>,
+    /// Rails that have parted from the others and deliver nothing. No beacon tells when such a rail
+    /// is cut, so the hosts that were heard on it must be sought again.
+    pub silent: Vec<u8>,
 }
 
 #[derive(Debug, Default)]
@@ -132,7 +135,7 @@ impl Domains {
         self.silences = self.silences.map(|rounds| rounds.saturating_add(1));
         let mut changed = false;
         for (&(from, to), link) in &mut self.links {
-            changed |= link.is_elsewhere() && self.silences[usize::from(to)] <= BEACONS_TO_PART;
+            changed |= link.has_parted() && self.silences[usize::from(to)] <= BEACONS_TO_PART;
             changed |= link.expect_beacon();
             if local.can_send(from, link.vlan) {
                 frames.push(Frame {
@@ -207,7 +210,19 @@ impl Domains {
         flood.sort();
         flood.dedup();
         self.speakers = flood.iter().map(|lane| lane.rail as u8).collect();
-        Plain { speakers, flood }
+        let parted = self
+            .links
+            .iter()
+            .filter(|(_, link)| link.has_parted())
+            .map(|(&(_, to), _)| to);
+        let silent = parted
+            .filter(|&rail| self.silences[usize::from(rail)] >= BEACONS_TO_PART)
+            .collect();
+        Plain {
+            speakers,
+            flood,
+            silent,
+        }
     }
 
     /// Whether a rail shows no sign of life, while one that used to share its domain does.

@@ -119,6 +119,16 @@ impl Liveness {
         }
     }
 
+    /// Counts outages that were too short for probes to see.
+    pub fn flapped(&mut self, now: Moment, times: u32) {
+        for _ in 0..times.min(MOST_PENALTY as u32) {
+            self.penalize(now);
+        }
+        if self.penalty > FLAPPING && matches!(self.down, None | Some(Cause::Silent)) {
+            (self.down, self.answers) = (Some(Cause::Flapping), 0);
+        }
+    }
+
     /// Notes that the cause has gone, which does not yet show that frames pass.
     pub fn lift(&mut self, cause: Cause) {
         if self.down == Some(cause) {

@@ -37,6 +37,8 @@ pub struct Link {
     /// The device that this one sits on, in this namespace.
     pub parent: Option<u32>,
     pub xdp_program: Option<u32>,
+    /// How often the carrier has returned.
+    pub carrier_returns: u32,
 }
 
 impl Link {
@@ -82,6 +84,7 @@ impl From<LinkMessage> for Link {
                 Attribute::Address(bytes) => link.mac = mac(bytes).unwrap_or_default(),
                 Attribute::PermAddress(bytes) => permanent = mac(bytes),
                 Attribute::Mtu(mtu) => link.mtu = mtu,
+                Attribute::CarrierUpCount(count) => link.carrier_returns = count,
                 Attribute::Promiscuity(count) => link.promiscuous = count > 0,
                 Attribute::Controller(index) => link.master = Some(index),
                 Attribute::Link(index) => link.parent = Some(index),

@@ -85,7 +85,13 @@ fn spent_on_peers(node: &Host) -> Result<Vec<(String, u64)>> {
         .map(|part| bytes(part, "fixed_bytes") + bytes(part, "peer_bytes"));
     assert_eq!(memory["total_bytes"], total.sum::<u64>());
     let spent = parts.map(|part| (part["name"].to_string(), bytes(part, "peer_bytes")));
-    Ok(spent.filter(|&(_, bytes)| bytes > 0).collect())
+    let spent: Vec<_> = spent.filter(|&(_, bytes)| bytes > 0).collect();
+    // There is one peer at most.
+    assert_eq!(
+        memory["per_peer_bytes"],
+        spent.iter().map(|(_, bytes)| bytes).sum::<u64>()
+    );
+    Ok(spent)
 }
 
 #[test]
@@ -102,8 +108,6 @@ fn a_silent_peer_is_forgotten_and_all_its_memory_returned() -> Result<()> {
             "{spent:?}"
         );
     }
-    let sum: u64 = spent.iter().map(|(_, bytes)| bytes).sum();
-    assert_eq!(a.memory()?["per_peer_bytes"], sum);
     assert!(a.braid("status --memory")?.contains("routes"));
     assert!(a.run("ip route")?.contains(&b.ip().to_string()));
 

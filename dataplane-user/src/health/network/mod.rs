@@ -131,6 +131,20 @@ impl Network {
         }
     }
 
+    /// Notes that a rail has lost its carrier and regained it, so many times since the last look.
+    pub fn note_flaps(&mut self, now: Moment, rail: u8, times: u32) {
+        if times == 0 {
+            return;
+        }
+        for peer in self.peers.values_mut() {
+            for path in peer.paths.iter_mut().filter(|path| path.id.rail == rail) {
+                path.liveness.flapped(now, times);
+                path.check_soon(now);
+            }
+            peer.due = now;
+        }
+    }
+
     fn follow(&mut self, now: Moment, old: &Local) {
         let local = &self.local;
         let lanes = local

@@ -2,12 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use braid_maps::Mac;
 
 use super::interface::Interface;
+use crate::health::Moment;
 use crate::os::PacketSocket;
+
+/// An announcement can be lost, or be overtaken by a late one from the address's last owner.
+const REPEAT_AFTER: Duration = Duration::from_millis(500);
 
 impl Interface {
     /// Tells the switches on which ports the interface and its guests now are. It takes a broadcast
@@ -19,17 +24,25 @@ impl Interface {
 
     /// Tells the neighbours of each address that is new on the interface. They may still know
     /// it under the MAC of the node that it has floated from, or of the NIC that had it before Braid.
-    pub fn announce_addresses(&mut self) -> Result<()> {
+    pub fn announce_addresses(&mut self, now: Moment) -> Result<()> {
         let own = self
             .addresses
             .iter()
             .filter(|address| address.device == self.link.index && !address.tentative);
         let present: BTreeSet<IpAddr> = own.map(|address| address.net.addr()).collect();
-        self.broadcast(present.difference(&self.announced).map(|&ip| match ip {
+        self.announced.retain(|ip, _| present.contains(ip));
+        let is_due = |ip: &IpAddr| self.announced.get(ip).is_none_or(|&again| now >= again);
+        let due: Vec<IpAddr> = present.into_iter().filter(is_due).collect();
+        self.broadcast(due.iter().map(|&ip| match ip {
             IpAddr::V4(ip) => request(ARP, self.mac, ip),
             IpAddr::V6(ip) => advertisement(self.mac, ip),
         }))?;
-        self.announced = present;
+        for ip in due {
+            self.announced
+                .entry(ip)
+                .and_modify(|again| *again = Moment::NEVER)
+                .or_insert(now + REPEAT_AFTER);
+        }
         Ok(())
     }
 

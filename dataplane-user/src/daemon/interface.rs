@@ -1,6 +1,6 @@
 //! The interface that programs use.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use super::journal::Journal;
 use crate::config::Config;
 use crate::datapath::Datapath;
+use crate::health::Moment;
 use crate::os::{Address, Direction, Link, LinkFlags, Netlink};
 
 pub struct Interface {
@@ -19,8 +20,8 @@ pub struct Interface {
     pub link: Link,
     /// Those of the interface, of a bridge that it is a port of, and of devices that sit on it.
     pub addresses: Vec<Address>,
-    /// The addresses that the network has been told of.
-    pub announced: BTreeSet<IpAddr>,
+    /// The addresses that the network has been told of, and when it is told again.
+    pub announced: BTreeMap<IpAddr, Moment>,
 }
 
 pub fn is_ours(link: &Link) -> bool {
@@ -53,7 +54,7 @@ impl Interface {
             mac,
             link: Link::default(),
             addresses: Vec::new(),
-            announced: BTreeSet::new(),
+            announced: BTreeMap::new(),
         }
     }
 

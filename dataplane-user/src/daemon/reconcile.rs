@@ -46,7 +46,7 @@ impl Daemon {
             .any(LocalRail::has_carrier);
         self.interface.follow_carrier(&self.netlink, has_carrier)?;
         if has_carrier {
-            self.interface.announce_addresses()?;
+            self.interface.announce_addresses(now())?;
         }
         if check_routes {
             self.restore_routes(&mut repairs)?;

@@ -140,6 +140,16 @@ fn node(peers: u16) -> Result<Datapath> {
     datapath.maps.set_settings(&settings)?;
     for number in 0..peers {
         datapath.maps.set_peer(peer(number), &[route], false, 0)?;
+        // The first packet starts a round of probes. While that is unanswered, every segment would
+        // be sent twice.
+        time(
+            classifier(&mut datapath, EGRESS)?,
+            &frames(EGRESS, number..number + 1, 0),
+            1,
+        )?;
+        for slot in 0..RAILS {
+            datapath.maps.clear_slot(peer(number), slot.into())?;
+        }
     }
     Ok(datapath)
 }

@@ -104,6 +104,7 @@ impl Simulation<'_, '_> {
         let (peers, memory) = (f64::from(self.crowd.peers), self.memory()?);
         let daemon = (memory.daemon - alone.daemon) / peers;
         let kernel = (memory.kernel - alone.kernel) / peers;
+        ensure!(kernel > 0.0, "the kernel freed other memory; run again");
         self.judge(
             Figure::new("memory per peer", daemon + kernel, "bytes"),
             PEER_BYTES,

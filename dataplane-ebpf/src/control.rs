@@ -79,7 +79,10 @@ pub fn handle(settings: &Settings, frame: &mut Control, rail: u8, key: usize) ->
         frame.arrived_ns = now.ns;
         return Ok(Next::Daemon);
     }
-    if !is_probe && now.ns.wrapping_sub(frame.sent_ns) > LONGEST_RTT_NS {
+    if !is_probe
+        && (frame.probe_epoch != settings.epoch
+            || now.ns.wrapping_sub(frame.sent_ns) > LONGEST_RTT_NS)
+    {
         return Err(Drop::Replayed);
     }
 
@@ -118,7 +121,8 @@ pub fn handle(settings: &Settings, frame: &mut Control, rail: u8, key: usize) ->
     frame.ethernet.source = frame.ethernet.destination;
     frame.ethernet.destination = source;
     frame.kind = kind::REPLY;
-    frame.received_ns = now.ns;
+    frame.received_us = now.us();
+    frame.probe_epoch = frame.epoch;
     frame.epoch = settings.epoch;
     frame.tag = tag(settings, frame, key);
     Ok(Next::Answer)

@@ -199,7 +199,7 @@ pub fn record(peer: &mut State, state: &mut PathState, reply: &Control, now: Tim
     smooth(&mut state.rtt_us, ((now.ns - sent.ns) / 1000) as u32);
     smooth(
         &mut state.transit_us,
-        ((reply.received_ns / 1000) as u32).wrapping_sub((sent.ns / 1000) as u32),
+        reply.received_us.wrapping_sub(sent.us()),
     );
     if reply.flags & wire::flag::COUNTED != 0 {
         state.covered = reply.tx_segments;

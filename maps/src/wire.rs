@@ -37,8 +37,11 @@ pub struct Control {
     pub cluster: u32,
     /// The sender's monotonic clock, which a reply echoes. It is the nonce.
     pub sent_ns: u64,
-    /// In a reply, the responder's monotonic clock.
-    pub received_ns: u64,
+    /// In a reply, the responder's monotonic clock, which wraps.
+    pub received_us: u32,
+    /// In a reply, the probe's `epoch`. The clock starts anew at a reboot, so the nonce alone would
+    /// let a recorded reply pass again.
+    pub probe_epoch: u32,
     /// Segments of data sent on the path before this probe, which a reply echoes.
     pub tx_segments: u32,
     /// In a reply, segments of data received on the path.

@@ -173,7 +173,8 @@ impl Crowd {
             checked.insert((frame.destination, control.vlan));
         }
         (frame.source, frame.destination, frame.vlan) = (frame.destination, frame.source, vlan);
-        (control.epoch, control.received_ns) = (EPOCH, self.now().ns);
+        (control.probe_epoch, control.epoch) = (control.epoch, EPOCH);
+        control.received_us = (self.now().ns / 1000) as u32;
         for kind in [kind::PROBE, kind::REPLY] {
             control.kind = kind;
             let fields = &bytemuck::bytes_of(&control)[size_of::<wire::Ethernet>()..];

@@ -172,7 +172,7 @@ impl Daemon {
         }
         for (peer, slots) in self
             .network
-            .active_peers()
+            .peers_to_observe(now)
             .map(|peer| (peer.mac(), peer.slots()))
             .collect::<Vec<_>>()
         {
@@ -265,7 +265,8 @@ impl Daemon {
         self.write_settings()?;
         let maps = &mut self.datapath.maps;
         // An announcement ends other nodes' silence, so one for no host's sake would echo for ever.
-        if (moved || !plain.silent.is_empty()) && (maps.forget_hosts() || moved) {
+        let forgot_hosts = (moved || !plain.silent.is_empty()) && maps.forget_hosts();
+        if moved || forgot_hosts {
             self.interface.announce_macs(&maps.guests())?;
         }
         Ok(())

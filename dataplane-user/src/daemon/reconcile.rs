@@ -185,12 +185,25 @@ impl Daemon {
             .iter()
             .filter(|address| !address.tentative)
             .map(|address| address.net.addr());
+        let is_link_local = |address: &IpAddr| match address {
+            IpAddr::V4(_) => false,
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
         Local {
-            codec: Codec { mac: self.interface.mac, cluster: cluster_id(&config.cluster), epoch: self.settings.epoch, keys: self.setup.keys.clone() },
+            codec: Codec {
+                mac: self.interface.mac,
+                cluster: cluster_id(&config.cluster),
+                epoch: self.settings.epoch,
+                keys: self.setup.keys.clone(),
+            },
             name: config.name.clone(),
             mtu: self.interface.link.mtu.min(u16::MAX.into()) as u16,
-            addresses: own.filter(|address| !matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())).collect(),
-            rails: self.rails.iter().map(|rail: &Rail| rail.describe(journal)).collect(),
+            addresses: own.filter(|address| !is_link_local(address)).collect(),
+            rails: self
+                .rails
+                .iter()
+                .map(|rail: &Rail| rail.describe(journal))
+                .collect(),
             probe_interval: config.probe.interval,
             forget_after: config.probe.forget_after,
             max_peers: config.max_peers as usize,

@@ -9,7 +9,8 @@ use super::loss::Window;
 use super::path::Path;
 use crate::balance::{Sample, Trim, adjust, rest};
 
-/// A peer is idle after this long without traffic. The kernel reports it twice a second.
+/// A peer is idle after this long without traffic. The kernel reports it twice a second, or with
+/// each round of probes if those are rarer.
 const ACTIVE: Duration = Duration::from_millis(1500);
 /// A path that moves this many segments between readings, either way, has queues of our making.
 const LOADED_SEGMENTS: u32 = 8;
@@ -55,8 +56,13 @@ impl Load {
         self.reported = now;
     }
 
-    pub fn has_ended(&self, now: Moment) -> bool {
-        now - self.reported > ACTIVE
+    pub fn has_ended(&self, now: Moment, probe_interval: Duration) -> bool {
+        now - self.reported > ACTIVE + 2 * probe_interval
+    }
+
+    /// Only a round of probes adds to what the kernel knows, so more readings would be wasted.
+    pub fn is_due(&self, now: Moment, probe_interval: Duration) -> bool {
+        now - self.read >= probe_interval / 4
     }
 
     pub fn forget(&mut self, slot: u8) {

@@ -267,8 +267,9 @@ pub struct Delay {
     pub smoothed_us: f32,
     /// Without any queue.
     pub base_us: f32,
-    /// The least of the samples in a row that were well above the base, and their number.
-    higher_us: f32,
+    /// The least of the samples in a row that were well above the base, and their number. It is
+    /// kept small for the memory of a thousand peers, and 65 ms is enough to leave a path out.
+    higher_us: u16,
     higher: u8,
 }
 
@@ -305,13 +306,13 @@ impl Delay {
             self.higher = 0;
         } else if !is_loaded {
             self.higher_us = if self.higher == 0 {
-                sample
+                sample as u16
             } else {
-                self.higher_us.min(sample)
+                self.higher_us.min(sample as u16)
             };
             self.higher += 1;
             if self.higher == Self::TO_RAISE {
-                (self.base_us, self.higher) = (self.higher_us, 0);
+                (self.base_us, self.higher) = (self.base_us.max(self.higher_us.into()), 0);
             }
         }
     }

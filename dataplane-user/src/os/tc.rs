@@ -48,7 +48,12 @@ impl Netlink {
 
     /// Whether the device has a clsact or an ingress qdisc.
     pub fn has_clsact(&self, device: u32) -> io::Result<bool> {
-        let is_clsact = |reply: &Message| matches!(reply, Message::NewQueueDiscipline(qdisc) if qdisc.header.index == device as i32 && qdisc.header.parent == TcHandle::CLSACT);
+        let is_clsact = |reply: &Message| match reply {
+            Message::NewQueueDiscipline(TcMessage { header, .. }) => {
+                header.index == device as i32 && header.parent == TcHandle::CLSACT
+            }
+            _ => false,
+        };
         Ok(self
             .dump(Message::GetQueueDiscipline(TcMessage::default()))?
             .iter()

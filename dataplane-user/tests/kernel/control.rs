@@ -43,12 +43,14 @@ fn answer(rig: &mut Rig, hook: Hook, probe: &Frame) -> Control {
     rig.moved();
     let before = now_ns();
     let answer = rig.run(hook, probe).redirected().control();
-    assert!((before..=now_ns()).contains(&answer.received_ns));
+    let since_before = |us: u32| us.wrapping_sub((before / 1000) as u32);
+    assert!(since_before(answer.received_us) <= since_before((now_ns() / 1000) as u32) + 1);
     assert!(rig.moved().starts_with("probes_answered"));
     let wanted = Control {
         kind: kind::REPLY,
         epoch: OUR_EPOCH,
-        received_ns: answer.received_ns,
+        received_us: answer.received_us,
+        probe_epoch: probe.control().epoch,
         flags: probe.control().flags | answer.flags & flag::COUNTED,
         rx_segments: answer.rx_segments,
         tag: answer.tag,
@@ -211,6 +213,10 @@ fn with_a_key_a_probe_or_a_reply_counts_once() {
             ("an earlier probe", probe(0, 49)),
             ("the reply", reply(0, now)),
             ("an earlier reply", reply(0, now - 5_000_000)),
+            (
+                "a reply from before our reboot",
+                changed(reply(0, now + 1), |old| old.probe_epoch = !OUR_EPOCH),
+            ),
         ];
         let row = |(name, frame)| dropped(name, signed(frame, 0), "replayed");
         rig.check(hook, replays.map(row));

@@ -99,7 +99,8 @@ fn the_control_header_keeps_its_layout() {
     frozen! {
         Control == 72 {
             ethernet 0, version 14, kind 15, flags 16, vlan 18, cluster 20, sent_ns 24,
-            received_ns 32, tx_segments 40, rx_segments 44, epoch 48, size 52, tag 56, arrived_ns 64
+            received_us 32, probe_epoch 36, tx_segments 40, rx_segments 44, epoch 48, size 52,
+            tag 56, arrived_ns 64
         }
     }
     assert_eq!(

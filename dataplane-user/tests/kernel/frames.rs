@@ -243,6 +243,7 @@ pub fn probe(rail: u8, sent_ns: u64) -> Control {
 pub fn reply(rail: u8, sent_ns: u64) -> Control {
     Control {
         kind: kind::REPLY,
+        probe_epoch: OUR_EPOCH,
         ..probe(rail, sent_ns)
     }
 }

@@ -21,6 +21,9 @@ impl Network {
         id: PathId,
         reply: &Control,
     ) -> Result<(), Drop> {
+        if reply.probe_epoch != self.local.codec.epoch {
+            return Err(Drop::Replayed);
+        }
         let mac = reply.ethernet.source.node();
         let peer = self.peers.get_mut(&mac).ok_or(Drop::Replayed)?;
         let setting = setting(now, &self.periods, &self.local, peer);
@@ -66,7 +69,7 @@ impl Network {
         };
         let Some(load) = &mut peer.load else { return };
         let reweigh = load.observe(now, &mut peer.paths, states);
-        if load.has_ended(now) {
+        if load.has_ended(now, self.periods.active) {
             peer.load = None;
         }
         self.attend(now, mac, reweigh);

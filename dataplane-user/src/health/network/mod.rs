@@ -13,6 +13,7 @@ use braid_maps::{Drop, Lane, Mac, Route, VlanId, limits};
 use super::budget::{Pacer, Periods};
 use super::domains::Domains;
 use super::liveness::Cause;
+use super::load::Load;
 use super::path::PathId;
 use super::{Condition, Frame, Local, Moment, Peer, Plain, report};
 use crate::snapshot::Event;
@@ -109,9 +110,11 @@ impl Network {
             .filter(|peer| peer.is_proven)
     }
 
-    /// Those whose kernel state [`Self::observe`] wants at each tick.
-    pub fn active_peers(&self) -> impl Iterator<Item = &Peer> {
-        self.peers().filter(|peer| peer.load.is_some())
+    /// Those whose kernel state [`Self::observe`] wants at this tick.
+    pub fn peers_to_observe(&self, now: Moment) -> impl Iterator<Item = &Peer> {
+        let is_due = move |load: &Load| load.is_due(now, self.periods.active);
+        self.peers()
+            .filter(move |peer| peer.load.as_deref().is_some_and(is_due))
     }
 
     /// The interval of the kernel's probes, within the budget.

@@ -160,7 +160,7 @@ impl Node {
         }
         let ends = &mut probe.ethernet;
         std::mem::swap(&mut ends.source, &mut ends.destination);
-        (probe.kind, probe.epoch) = (kind::REPLY, *epoch);
+        (probe.kind, probe.probe_epoch, probe.epoch) = (kind::REPLY, probe.epoch, *epoch);
         probe.tag = key.map_or(0, |key| probe.sign(key));
         Some(bytemuck::bytes_of(&probe).to_vec())
     }

@@ -39,7 +39,13 @@ fn build() -> Result<()> {
     let target_dir = out_dir.ancestors().nth(4).unwrap_or(&out_dir).join("ebpf");
     let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
     let arch = format!("--cfg=bpf_target_arch=\"{arch}\"");
-    let rustflags = ["-Clink-arg=--btf", "-Ctarget-cpu=v3", &arch];
+    let rustflags = [
+        "-Clink-arg=--btf",
+        // Otherwise LLVM clears every struct by calling a loop over its bytes.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
+        "-Ctarget-cpu=v3",
+        &arch,
+    ];
 
     let status = cargo_build(target)?
         .args(["--package=braid-ebpf", "--features=programs"])

@@ -19,7 +19,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
 
 /// Where the scheduler puts the two ends matters more than the network does, so a measurement is
 /// cut into this many connections, and the contenders take turns.
-const TURNS: u32 = 10;
+const TURNS: u32 = 50;
 
 fn run(bench: &mut Bench) -> Result<()> {
     for congestion in CONGESTION_CONTROLS {

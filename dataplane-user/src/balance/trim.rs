@@ -9,13 +9,16 @@
 
 use std::time::Duration;
 
+use braid_maps::Rate;
+
 const BURST_BYTES: f32 = 65_536.0;
 /// On slow links TCP sends shorter bursts.
 const LONGEST_BURST_US: f32 = 20_000.0;
 /// Less traffic than this between readings builds no queue to learn from.
 const LOADED_BYTES: u64 = 8192;
-/// Queues shorter than this are noise.
+/// Queues shorter than this are noise, and on slow links those of a few frames.
 const NOISE_US: f32 = 50.0;
+const NOISE_BYTES: f32 = 6000.0;
 /// A path whose queue is less than this part of the longest finishes first, and then idles.
 const DRY: f32 = 1.0 / 3.0;
 
@@ -28,8 +31,9 @@ const LEVELLING: f32 = 0.25;
 /// Draws a factor back to 1 if it is so near that noise may have moved it.
 const DRIFT: f32 = 0.002;
 const NEAR: f32 = 0.85;
-/// While no path has a queue as long as this, none is the limit, and all return to their speeds' shares.
-const SLACK_US: f32 = 250.0;
+/// While no queue is this many times the noise, no path is the limit, and all return to the shares
+/// that their speeds give.
+const SLACK: f32 = 5.0;
 const RETURN: f32 = 0.02;
 /// A path that cannot carry even this would stall the flow with every burst, and is left out.
 pub const LEAST_FACTOR: f32 = 1.0 / 64.0;
@@ -54,13 +58,15 @@ pub struct Sample {
     pub trim: Trim,
 }
 
-/// Updates each sample's factor and trim. `span` is the time since the last reading.
-pub fn adjust(samples: &mut [Sample], span: Duration) {
+/// Updates each sample's factor and trim. `span` is the time since the last reading, and `speed`
+/// that of the fastest rail.
+pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
     let total: u64 = samples.iter().map(|sample| sample.bytes).sum();
     if samples.len() < 2 || total < LOADED_BYTES {
         return;
     }
     let span_us = span.as_secs_f32() * 1e6;
+    let noise_us = NOISE_US.max(NOISE_BYTES * 8e6 / speed.bps().max(1) as f32);
     let burst_us = |sample: &Sample| {
         (BURST_BYTES / sample.bytes.max(1) as f32 * span_us).min(LONGEST_BURST_US)
     };
@@ -84,7 +90,7 @@ pub fn adjust(samples: &mut [Sample], span: Duration) {
             trim,
             ..
         } = sample;
-        let is_backed_up = *queue_us > shortest_us / DRY + NOISE_US && !is_dry(*queue_us);
+        let is_backed_up = *queue_us > shortest_us / DRY + noise_us && !is_dry(*queue_us);
         trim.run = if is_backed_up {
             trim.run.saturating_add(1)
         } else {
@@ -97,7 +103,7 @@ pub fn adjust(samples: &mut [Sample], span: Duration) {
         };
 
         // Where a switch's buffer holds the queue, none runs dry. The term for growth damps the loop.
-        let excess_us = (*queue_us - shortest_us - burst_us - NOISE_US).max(0.0);
+        let excess_us = (*queue_us - shortest_us - burst_us - noise_us).max(0.0);
         let growth_us = excess_us - std::mem::replace(&mut trim.excess_us, excess_us);
         let to_level = if excess_us > 0.0 {
             LEVELLING * (excess_us + growth_us) / span_us
@@ -108,7 +114,7 @@ pub fn adjust(samples: &mut [Sample], span: Duration) {
         let cut = for_the_dry.max(to_level).min(LARGEST_CUT);
         let change = match cut {
             cut if cut > 0.0 => -cut,
-            _ if longest_us < SLACK_US => RETURN,
+            _ if longest_us < SLACK * noise_us => RETURN,
             _ if *factor > NEAR => DRIFT,
             _ => 0.0,
         };
@@ -140,6 +146,7 @@ mod tests {
     use super::*;
 
     const SPAN: Duration = Duration::from_millis(50);
+    const SPEED: Rate = Rate::from_mbps(1000);
 
     fn sample(mbps: f32, queue_us: f32) -> Sample {
         Sample {
@@ -169,7 +176,7 @@ mod tests {
                 };
             }
             let total: f32 = samples.iter().map(|sample| scale * sample.factor).sum();
-            adjust(samples, SPAN);
+            adjust(samples, SPAN, SPEED);
             total / capacities.iter().sum::<f32>()
         });
         readings.skip(20).sum::<f32>() / 20.0
@@ -191,14 +198,14 @@ mod tests {
     #[test]
     fn a_slow_path_that_takes_longer_over_each_burst_keeps_its_share() {
         let mut samples = [sample(900.0, 2000.0), sample(100.0, 5000.0)];
-        adjust(&mut samples, SPAN);
+        adjust(&mut samples, SPAN, SPEED);
         assert_eq!(samples.map(|sample| sample.factor), [1.0, 1.0]);
     }
 
     #[test]
     fn the_longer_of_two_standing_queues_is_cut() {
         let mut samples = [sample(1000.0, 20_000.0), sample(1000.0, 30_000.0)];
-        adjust(&mut samples, SPAN);
+        adjust(&mut samples, SPAN, SPEED);
         assert!(
             samples[0].factor == 1.0 && (0.8..0.98).contains(&samples[1].factor),
             "{samples:?}"
@@ -209,7 +216,7 @@ mod tests {
     fn a_path_that_cannot_carry_a_trickle_rests_and_is_tried_again() {
         let mut samples = [sample(600.0, 10.0), sample(10.0, 50_000.0)];
         samples[1].factor = LEAST_FACTOR;
-        adjust(&mut samples, SPAN);
+        adjust(&mut samples, SPAN, SPEED);
         let readings = (1..1000).find(|_| rest(&mut samples[1].factor, SPAN));
         assert!((139..=141).contains(&readings.unwrap()), "{readings:?}");
     }
@@ -219,15 +226,26 @@ mod tests {
         let mut samples = [sample(5000.0, 30.0), sample(1000.0, 60.0)];
         samples[1].factor = 0.2;
         for _ in 0..100 {
-            adjust(&mut samples, SPAN);
+            adjust(&mut samples, SPAN, SPEED);
         }
         assert_eq!(samples.map(|sample| sample.factor), [1.0, 1.0]);
     }
 
     #[test]
+    fn a_queue_of_three_frames_is_noise_on_a_slow_link_only() {
+        let factor_on = |speed| {
+            let mut samples = [sample(5.0, 100.0), sample(5.0, 7200.0)];
+            adjust(&mut samples, SPAN, speed);
+            samples[1].factor
+        };
+        assert_eq!(factor_on(Rate::from_mbps(5)), 1.0);
+        assert!(factor_on(SPEED) < 1.0);
+    }
+
+    #[test]
     fn a_trickle_of_traffic_teaches_nothing() {
         let mut samples = [sample(0.1, 10.0), sample(0.1, 9000.0)];
-        adjust(&mut samples, SPAN);
+        adjust(&mut samples, SPAN, SPEED);
         assert_eq!(samples.map(|sample| sample.factor), [1.0, 1.0]);
     }
 }

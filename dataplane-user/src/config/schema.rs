@@ -101,6 +101,10 @@ pub fn parse(text: &str, dir: &Path, host_name: String) -> Checked<Config> {
     let duration =
         |key: &Key<String>, allowed| optional(key, |text| values::duration(text, allowed));
     let rails = rails(&file.rail)?;
+    let interval =
+        duration(&file.probe.interval, MILLISECOND..=10 * SECOND)?.unwrap_or(5 * MILLISECOND);
+    // TCP gains nothing by trying again before the probes can have moved it to another path.
+    let usual_rto_min = (2 * interval).clamp(10 * MILLISECOND, 200 * MILLISECOND);
     Ok(Config {
         name: optional(&file.name, |text| values::name(text))?.unwrap_or(host_name),
         cluster: optional(&file.cluster, |text| values::cluster(text))?.unwrap_or_default(),
@@ -117,10 +121,9 @@ pub fn parse(text: &str, dir: &Path, host_name: String) -> Checked<Config> {
             values::number(count, 1..=limits::PEERS)
         })?
         .unwrap_or(2048),
-        rto_min: duration(&file.rto_min, MILLISECOND..=SECOND)?.unwrap_or(10 * MILLISECOND),
+        rto_min: duration(&file.rto_min, MILLISECOND..=SECOND)?.unwrap_or(usual_rto_min),
         probe: Probe {
-            interval: duration(&file.probe.interval, MILLISECOND..=10 * SECOND)?
-                .unwrap_or(5 * MILLISECOND),
+            interval,
             forget_after: duration(
                 &file.probe.forget_after,
                 SECOND..=Duration::from_hours(30 * 24),

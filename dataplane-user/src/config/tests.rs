@@ -82,6 +82,19 @@ fn values_read_as_people_type_them() {
 }
 
 #[test]
+fn the_minimum_rto_follows_the_probe_interval_unless_it_is_set() {
+    for (first_line, interval, wanted_ms) in [
+        ("", "1ms", 10),
+        ("", "20ms", 40),
+        ("", "1s", 200),
+        ("rto-min = \"5ms\"\n", "1s", 5),
+    ] {
+        let text = first_line.to_owned() + &FULL.replace("20 ms", interval);
+        assert_eq!(load(text, &[]).unwrap().rto_min.as_millis(), wanted_ms);
+    }
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let windows = format!("\u{feff}{}", FULL.replace('\n', " \r\n"));
     assert_eq!(load(windows, &[]).unwrap(), load(FULL, &[]).unwrap());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use braid_maps::PathState;
+use braid_maps::{PathState, Rate};
 
 use super::Moment;
 use super::loss::Window;
@@ -89,7 +89,13 @@ impl Load {
     }
 
     /// Takes a reading of the kernel's state, by slot. Tells whether the shares have changed.
-    pub fn observe(&mut self, now: Moment, paths: &mut [Path], states: &[PathState]) -> bool {
+    pub fn observe(
+        &mut self,
+        now: Moment,
+        paths: &mut [Path],
+        states: &[PathState],
+        speed: Rate,
+    ) -> bool {
         let span = now - self.read;
         self.read = now;
         self.paths.resize(states.len(), None);
@@ -132,7 +138,7 @@ impl Load {
         }
         estimate_queues(paths, &mut carrying);
         self.judge_loss(now, paths, &carrying);
-        self.trim(now, paths, &carrying) || changed
+        self.trim(now, paths, &carrying, speed) || changed
     }
 
     fn judge_loss(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading]) {
@@ -177,7 +183,7 @@ impl Load {
         }
     }
 
-    fn trim(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading]) -> bool {
+    fn trim(&mut self, now: Moment, paths: &mut [Path], carrying: &[Reading], speed: Rate) -> bool {
         let (mut samples, mut answers) = (Vec::new(), 0);
         for Reading {
             index,
@@ -204,10 +210,8 @@ impl Load {
         if samples.is_empty() || answers < ANSWERS_TO_TRIM * samples.len() as u32 {
             return false;
         }
-        adjust(
-            &mut samples,
-            now - std::mem::replace(&mut self.trimmed, now),
-        );
+        let span = now - std::mem::replace(&mut self.trimmed, now);
+        adjust(&mut samples, span, speed);
         for load in self.paths.iter_mut().flatten() {
             load.trimmed = (load.previous.tx_bytes, load.previous.answers);
         }

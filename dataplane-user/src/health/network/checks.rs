@@ -68,7 +68,9 @@ impl Network {
             return;
         };
         let Some(load) = &mut peer.load else { return };
-        let reweigh = load.observe(now, &mut peer.paths, states);
+        let speeds = self.local.rails.iter().map(|rail| rail.info.speed);
+        let fastest = speeds.max().unwrap_or_default();
+        let reweigh = load.observe(now, &mut peer.paths, states, fastest);
         if load.has_ended(now, self.periods.active) {
             peer.load = None;
         }

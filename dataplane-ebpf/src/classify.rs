@@ -225,6 +225,12 @@ impl Packet {
                 return rule.mode;
             }
         }
+        self.usual_mode()
+    }
+
+    /// The [`Mode`] without a rule.
+    #[inline(always)]
+    pub fn usual_mode(&self) -> u32 {
         (if self.is_tcp() {
             Mode::Stripe
         } else {

@@ -40,7 +40,10 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &mut Peer, ethertype: u16) -> Re
         hints::filter_ack(skb, peer, &packet)?;
     }
 
-    let mode = global::mode(&packet);
+    let mode = match settings.rule_count {
+        0 => packet.usual_mode(),
+        _ => global::mode(&packet),
+    };
     let trust_daemon = now.ns < settings.lease_ns;
     let request = Request {
         need: need(&packet, mode),

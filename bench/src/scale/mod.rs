@@ -24,8 +24,9 @@ pub const BENCHMARK: Benchmark = Benchmark {
     about: "64 real nodes, and 1,000 simulated peers of 8 paths",
     slow: false,
     run: |bench: &mut Bench| {
-        bench.case("64-nodes", discovery);
+        // In this order, since the kernel frees namespaces slowly and would spoil the count of memory.
         bench.case("1000-peers", |case| simulate(case, JUDGED_PEERS));
+        bench.case("64-nodes", discovery);
         Ok(())
     },
 };

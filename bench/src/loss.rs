@@ -56,7 +56,8 @@ fn compare(case: &mut Case, traffic: Traffic, congestion: &'static str) -> Resul
     let [rate_on, rate_off] = [&on, &off].map(|it| it.median_of(|&(rate, _)| rate));
     let rate = Figure::new("rate", rate_on, "Mb/s").beside("hints off", rate_off);
     case.report(rate.target(Target::AtLeast(0.95)));
-    let [on, off] = [&on, &off].map(|it| it.median_of(|&(_, timeouts)| timeouts));
+    // They are too rare for a median.
+    let [on, off] = [&on, &off].map(|it| it.0.iter().map(|&(_, timeouts)| timeouts).sum());
     let timeouts = Figure::new("retransmission timeouts", on, "").beside("hints off", off);
     case.report(timeouts.target(Target::AtMost(1.0)));
     Ok(())

@@ -18,6 +18,9 @@ const IN_USE_US: u32 = 100_000;
 /// Two losses within this many segments turn hints off for as many more. A hint delays the repair
 /// of a loss that ends a flight, and where losses are common that costs more than reordering does.
 const LOSSY_SEGMENTS: u32 = 8192;
+/// Each needless retransmission cancels one such loss, since it shows what reordering costs. So
+/// many are remembered.
+const MOST_LOSSES: u32 = 4;
 
 const ACK: u8 = 0x10;
 const PSH: u8 = 0x08;
@@ -123,7 +126,7 @@ pub fn filter_ack(skb: Skb, peer: &Peer, packet: &Packet) -> Result<()> {
 #[inline(always)]
 pub fn filter_sack(skb: Skb, peer: &Peer, packet: &Packet) -> bool {
     let ack = u32::from_be(packet.tcp.ack);
-    let Some(sack) = Sack::find(skb, packet).filter(|sack| !sack.reports_duplicate(ack)) else {
+    let Some(sack) = Sack::find(skb, packet) else {
         return true;
     };
     let FlowKey {
@@ -141,6 +144,11 @@ pub fn filter_sack(skb: Skb, peer: &Peer, packet: &Packet) -> bool {
     let Some(flow) = maps::flow(&key) else {
         return true;
     };
+
+    if sack.reports_duplicate(ack) {
+        flow.lossy = flow.lossy.saturating_sub(1);
+        return true;
+    }
 
     let now_us = Time::now().us();
     let repeated = flow.gap == ack;
@@ -164,7 +172,7 @@ pub fn filter_sack(skb: Skb, peer: &Peer, packet: &Packet) -> bool {
         || u64::from(waited) > global::longest_patience(peer)
     {
         flow.gap_shown = 1;
-        flow.lossy = near_loss.into();
+        flow.lossy = (flow.lossy + 1).min(MOST_LOSSES) * u32::from(near_loss);
         flow.loss = ack;
         maps::count(Count::GapShown);
         return true;

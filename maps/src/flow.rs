@@ -35,7 +35,7 @@ pub struct Flow {
     pub gap_shown: u16,
     /// Where the latest real loss was.
     pub loss: u32,
-    /// 1 if that loss came soon after the one before.
+    /// Recent losses that came soon after the one before, less the needless retransmissions.
     pub lossy: u32,
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use braid_lab::{Cluster, Lab, Rate, SwitchKind, plan_topology};
-use braid_plan::{Kind, Options, Plan, Topology};
+use braid_plan::{Kind, Mode, Options, Plan, Topology};
 
 use crate::runner::Case;
 
@@ -15,14 +15,27 @@ const SPEED: Rate = Rate::from_mbps(5);
 /// TCP needs longer on slow cables, both to settle and to show its rate.
 const SLOWDOWN: u32 = 3;
 
-pub fn plan(kind: Kind, hosts_per_switch: usize, rails: usize) -> Result<Plan> {
+pub fn plan(kind: Kind, mode: Mode, hosts_per_switch: usize, rails: usize) -> Result<Plan> {
     let topology = Topology {
         kind,
         hosts_per_switch,
         rails,
         speed: SPEED,
     };
-    plan_topology(&topology, &Options::default())
+    let options = Options {
+        mode,
+        ..Options::default()
+    };
+    plan_topology(&topology, &options)
+}
+
+/// Leaves under spines.
+pub fn fat_tree(leaves: usize, spines: usize) -> Kind {
+    Kind::FatTree {
+        leaves,
+        spines,
+        pods: None,
+    }
 }
 
 fn start(case: &Case, plan: &Plan, probe_interval: Duration) -> Result<Lab> {

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use braid_lab::{BarChart, Lab, Series, Stream, Tcp, rate};
-use braid_plan::{Kind, Pattern, Plan};
+use braid_plan::{Kind, Mode, Pattern, Plan};
 
 use super::SLOWDOWN;
-use crate::bulk::mbps;
+use crate::bulk::{Growth, mbps};
 use crate::figure::{Figure, Target};
 use crate::runner::{Bench, Benchmark, Case};
 
@@ -25,6 +25,11 @@ pub const BENCHMARK: Benchmark = Benchmark {
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// The share of a full frame that is TCP's payload.
 const GOODPUT: f64 = 1448.0 / 1514.0;
+/// Hosts that run nothing show how much of a shortfall is TCP's and the software switch's.
+const MODES: [(&str, Mode); 2] = [
+    ("braid", Mode::HostTagged),
+    ("switch-tagged", Mode::SwitchTagged),
+];
 const PATTERNS: [(&str, Pattern); 3] = [
     ("uniform", Pattern::Uniform),
     ("bit reversal", Pattern::BitReversal),
@@ -38,48 +43,38 @@ struct Rates {
 }
 
 fn run(bench: &mut Bench) -> Result<()> {
-    let (leaves, spines, pods) = (4, 4, None);
+    let (fanout, levels) = (4, 2);
     let topologies = [
-        (
-            "tree",
-            Kind::Tree {
-                fanout: 4,
-                levels: 2,
-            },
-            4,
-        ),
+        ("tree", Kind::Tree { fanout, levels }, 4),
         ("mesh", Kind::Mesh(vec![4, 4]), 1),
         ("torus", Kind::Torus(vec![4, 4]), 1),
-        (
-            "fat-tree",
-            Kind::FatTree {
-                leaves,
-                spines,
-                pods,
-            },
-            4,
-        ),
+        ("fat-tree", super::fat_tree(4, 4), 4),
     ];
     let mut rows = Vec::new();
     for (name, kind, hosts_per_switch) in topologies {
-        let rates = bench.case(name, |case| {
-            let plan = super::plan(kind, hosts_per_switch, 1)?;
-            let lab = super::start(case, &plan, PROBE_INTERVAL)?;
-            let measure = |&pattern| measure(case, &lab, &plan, pattern);
-            PATTERNS.iter().map(measure).collect::<Result<Vec<_>>>()
+        let [braid, plain] = MODES.map(|(mode_name, mode)| {
+            bench.case(&format!("{name}/{mode_name}"), |case| {
+                let plan = super::plan(kind.clone(), mode, hosts_per_switch, 1)?;
+                let lab = super::start(case, &plan, PROBE_INTERVAL)?;
+                let measure = |&pattern| measure(case, &lab, &plan, pattern);
+                PATTERNS.iter().map(measure).collect::<Result<Vec<_>>>()
+            })
         });
-        rows.extend(rates.map(|rates| (name, rates)));
+        rows.extend(braid.zip(plain).map(|(braid, plain)| (name, braid, plain)));
     }
-    for (index, (pattern, _)) in PATTERNS.iter().enumerate() {
-        let rates = || rows.iter().map(|(_, rates)| &rates[index]);
+    for (index, (pattern, _)) in PATTERNS.iter().enumerate().filter(|_| !rows.is_empty()) {
+        let braid = || rows.iter().map(|(_, braid, _)| &braid[index]);
+        let plain = || rows.iter().map(|(_, _, plain)| &plain[index]);
         let chart = BarChart {
-            title: format!("Saturation throughput of 16 nodes: {pattern}"),
+            title: format!("Saturation throughput of 16 hosts: {pattern}"),
             x_axis: "topology".into(),
             y_axis: "Mb/s".into(),
-            groups: rows.iter().map(|&(name, _)| name.to_owned()).collect(),
+            groups: rows.iter().map(|&(name, ..)| name.to_owned()).collect(),
             bars: vec![
-                Series::new("predicted", rates().map(|it| it.predicted)),
-                Series::new("measured", rates().map(|it| it.measured)),
+                Series::new("Braid, predicted", braid().map(|it| it.predicted)),
+                Series::new("Braid", braid().map(|it| it.measured)),
+                Series::new("switch-tagged, predicted", plain().map(|it| it.predicted)),
+                Series::new("switch-tagged", plain().map(|it| it.measured)),
             ],
         };
         bench.chart(&pattern.replace(' ', "-"), || chart.to_svg())?;
@@ -105,6 +100,8 @@ fn measure(
         congestion: Some("cubic"),
         ..Tcp::default()
     };
+    let growths = hosts.iter().map(Growth::start);
+    let growths = growths.collect::<Result<Vec<_>>>()?;
     let [measured] = case.side_by_side([()], |()| {
         let connections = flows
             .iter()
@@ -115,6 +112,17 @@ fn measure(
     let measured = measured.median();
     let figure = Figure::new(name, measured, "Mb/s").beside("predicted", predicted);
     case.report(figure.target(Target::AtLeast(0.85)));
+    let total = |counter| growths.iter().map(|it| it.of(counter)).sum::<Result<f64>>();
+    let data = total("TcpExtTCPOrigDataSent")?;
+    let (resent, timeouts) = (total("TcpRetransSegs")?, total("TcpExtTCPTimeouts")?);
+    let acks = total("TcpOutSegs")? - data;
+    case.report(Figure::new("  sent again", 100.0 * resent / data, "%"));
+    case.report(Figure::new(
+        "  ACKs for 100 segments",
+        100.0 * acks / data,
+        "",
+    ));
+    case.report(Figure::new("  timeouts", timeouts, ""));
     Ok(Rates {
         measured,
         predicted,

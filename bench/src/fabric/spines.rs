@@ -6,13 +6,14 @@ use anyhow::Result;
 use braid_lab::{
     BarChart, Cluster, Fault, Lab, LineChart, Sample, Sampler, Series, Stream, Tcp, pause,
 };
-use braid_plan::Kind;
+use braid_plan::Mode;
 
 use super::{SLOWDOWN, SPEED};
 use crate::bulk::mbps;
 use crate::contender::{CONGESTION_CONTROLS, Contender};
 use crate::figure::{Figure, Target};
 use crate::runner::{Bench, Benchmark, Case};
+use crate::samples::Samples;
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "spines",
@@ -55,16 +56,8 @@ fn run(bench: &mut Bench) -> Result<()> {
 }
 
 fn fabric(case: &Case, spines: usize) -> Result<Lab> {
-    let (leaves, pods) = (2, None);
-    let plan = super::plan(
-        Kind::FatTree {
-            leaves,
-            spines,
-            pods,
-        },
-        HOSTS_PER_LEAF,
-        RAILS,
-    )?;
+    let kind = super::fat_tree(2, spines);
+    let plan = super::plan(kind, Mode::HostTagged, HOSTS_PER_LEAF, RAILS)?;
     super::start(case, &plan, Cluster::FABRIC_PROBE_INTERVAL)
 }
 
@@ -117,11 +110,11 @@ fn dead_spine(case: &mut Case) -> Result<LineChart> {
     let periods = (2 * SLOWDOWN * case.time())
         .div_duration_f64(CHART_PERIOD)
         .ceil();
-    // The mean covers a whole phase, so it pays for the time that a change takes.
+    // The median leaves out the time that a change takes, which the chart shows.
     let mut phase = |name: &str| -> Result<f64> {
         events.push((sampler.elapsed().as_secs_f64(), name.to_owned()));
         let rates = (0..periods as u32).map(|_| Ok(mbps(sampler.sample(CHART_PERIOD)?.rate)));
-        Ok(rates.sum::<Result<f64>>()? / periods)
+        Ok(Samples(rates.collect::<Result<_>>()?).median())
     };
     let before = phase("all spines up")?;
     lab.cables_of("r1-spine1").fault(Fault::Cut)?;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use braid_lab::{Cluster, Fault, Process, Rate, SwitchKind, wait_until};
-use braid_plan::Kind;
+use braid_plan::Mode;
 
 use super::Mpi;
 use crate::fabric;
@@ -89,16 +89,7 @@ fn compare(case: &mut Case, both: [Mpi; 2], baseline: &str, target: Option<Targe
 
 fn fat_tree(case: &mut Case) -> Result<()> {
     let [fat, single] = [2, 1].map(|spines| {
-        let (leaves, pods) = (2, None);
-        let plan = fabric::plan(
-            Kind::FatTree {
-                leaves,
-                spines,
-                pods,
-            },
-            2,
-            1,
-        )?;
+        let plan = fabric::plan(fabric::fat_tree(2, spines), Mode::HostTagged, 2, 1)?;
         let cluster = Cluster::fabric(&plan, SwitchKind::OpenVswitch)?;
         Mpi::braid(case, &cluster.rate(FABRIC_CABLE))
     });

@@ -38,6 +38,10 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    fn ends(&self) -> (u8, u8) {
+        (self.rail, self.peer_rail)
+    }
+
     fn link_bps(&self) -> u64 {
         self.speed.min(self.peer_speed).bps().max(1)
     }
@@ -86,7 +90,8 @@ impl fmt::Display for LeftOut {
 /// Returns a share for each candidate, in their order.
 pub fn share(candidates: &[Candidate]) -> Vec<Share> {
     let mut paths = candidates.to_vec();
-    promote_spares(&mut paths);
+    let served = served_ends(&paths);
+    promote_spares(&mut paths, &served);
     let left_out = leave_out(&mut paths);
     let first = paths
         .iter()
@@ -95,7 +100,7 @@ pub fn share(candidates: &[Candidate]) -> Vec<Share> {
         .min();
     let in_use = |path: &Candidate| !path.is_down && Some(path.rank) == first;
 
-    let nominal = nominal_rates(&paths);
+    let nominal = nominal_rates(&paths, &served);
     let rate = |index: usize| nominal[index] * paths[index].factor;
     let total: f32 = (0..paths.len())
         .filter(|&index| in_use(&paths[index]))
@@ -138,17 +143,17 @@ pub fn share(candidates: &[Candidate]) -> Vec<Share> {
     paths.iter().enumerate().map(share).collect()
 }
 
+/// The pairs of rails between which one of the best paths works.
+fn served_ends(paths: &[Candidate]) -> Vec<(u8, u8)> {
+    let works = |path: &&Candidate| path.rank == Rank::Best && !path.is_down;
+    paths.iter().filter(works).map(Candidate::ends).collect()
+}
+
 /// Spares stand in for the best paths between the same two rails, so that neither rail idles.
-fn promote_spares(paths: &mut [Candidate]) {
-    let ends = |path: &Candidate| (path.rail, path.peer_rail);
-    let served: Vec<_> = paths
-        .iter()
-        .filter(|path| path.rank == Rank::Best && !path.is_down)
-        .map(ends)
-        .collect();
+fn promote_spares(paths: &mut [Candidate], served: &[(u8, u8)]) {
     for path in paths
         .iter_mut()
-        .filter(|path| path.rank == Rank::Spare && !path.is_down && !served.contains(&ends(path)))
+        .filter(|path| path.rank == Rank::Spare && !path.is_down && !served.contains(&path.ends()))
     {
         path.rank = Rank::Best;
     }
@@ -189,20 +194,26 @@ fn leave_out(paths: &mut [Candidate]) -> Vec<Option<LeftOut>> {
 
 /// Divides each rail's speed, at both ends, among the paths of one rank that share it: every path
 /// is scaled, over and over, by what the tighter of its two rails has to spare.
-fn nominal_rates(paths: &[Candidate]) -> Vec<f32> {
+///
+/// A path that has failed between two rails which still reach each other keeps its part. The
+/// switches may be the limit, and then its rail's other paths have no room for it. If the rails are
+/// the limit, measurements find that out.
+fn nominal_rates(paths: &[Candidate], served: &[(u8, u8)]) -> Vec<f32> {
     const ROUNDS: usize = 12;
     const RANKS: usize = Rank::Drained as usize + 1;
+    let has_part =
+        |path: &Candidate| !path.is_down || path.is_proven && served.contains(&path.ends());
     let mut rates: Vec<f32> = paths.iter().map(|path| path.link_bps() as f32).collect();
     for _ in 0..ROUNDS {
         let (mut sent, mut received) =
             ([[0.0; limits::RAILS]; RANKS], [[0.0; limits::RAILS]; RANKS]);
-        for (path, rate) in paths.iter().zip(&rates).filter(|(path, _)| !path.is_down) {
+        for (path, rate) in paths.iter().zip(&rates).filter(|(path, _)| has_part(path)) {
             sent[path.rank as usize][usize::from(path.rail)] += rate;
             received[path.rank as usize][usize::from(path.peer_rail)] += rate;
         }
         for (path, rate) in paths.iter().zip(&mut rates) {
-            // A path that is down gets the share that it would have on its return.
-            let own = if path.is_down { *rate } else { 0.0 };
+            // Any other path gets the share that it would have on its return.
+            let own = if has_part(path) { 0.0 } else { *rate };
             let room = |speed: Rate, used: f32| speed.bps().max(1) as f32 / (used + own);
             *rate *= room(path.speed, sent[path.rank as usize][usize::from(path.rail)]).min(room(
                 path.peer_speed,
@@ -316,6 +327,16 @@ mod tests {
             ]),
             [13, 13, 13, 13, 50]
         );
+    }
+
+    #[test]
+    fn a_dead_spine_adds_no_more_to_the_spines_of_its_rail_than_to_the_others() {
+        let (first, second) = (path(0, 0, 1000, 1000), path(1, 1, 1000, 1000));
+        let dead = Candidate {
+            is_down: true,
+            ..first
+        };
+        assert_eq!(percents(&[dead, first, second, second]), [0, 33, 33, 33]);
     }
 
     #[test]

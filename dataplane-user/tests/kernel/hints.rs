@@ -167,6 +167,21 @@ fn a_gap_before_the_end_of_a_write_is_shown() {
 }
 
 #[test]
+fn losses_in_close_succession_turn_hints_off_until_a_retransmission_proves_needless() {
+    with_gap(|stream| {
+        for gap in [2, 5] {
+            stream.receive(0, gap + 1);
+            stream.receive(1, gap + 2);
+            assert_eq!(stream.ack(gap, &[[gap + 1, gap + 3]]), Fate::Sent);
+        }
+        stream.receive(0, 9);
+        assert_eq!(stream.ack(8, &[[9, 10]]), Fate::Sent);
+        assert_eq!(stream.ack(8, &[[5, 6], [9, 10]]), Fate::Sent);
+        assert_eq!(stream.ack(8, &[[9, 10]]), Fate::Withheld);
+    });
+}
+
+#[test]
 fn a_dsack_is_untouched() {
     with_gap(|stream| {
         assert_eq!(stream.ack(2, &[[1, 2], [3, 4]]), Fate::Sent);

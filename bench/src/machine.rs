@@ -50,7 +50,11 @@ fn field(path: &str, name: &str) -> Result<String> {
 
 /// The same for a line whose value is in kB.
 pub fn bytes_in(path: &str, name: &str) -> Result<f64> {
-    Ok(field(path, name)?.trim_end_matches(" kB").parse::<f64>()? * 1024.0)
+    Ok(field(path, name)?
+        .trim_end_matches("kB")
+        .trim_end()
+        .parse::<f64>()?
+        * 1024.0)
 }
 
 /// Counts the CPU time of the whole machine, since much of a network's work is no process's.

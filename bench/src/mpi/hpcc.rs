@@ -29,13 +29,14 @@ pub const FABRIC: Benchmark = Benchmark {
     },
 };
 
-const RAIL: Rate = Cluster::SPEED;
+/// Slow enough that the rails are the limit, and not the CPUs which the four ranks share.
+const RAIL: Rate = Rate::from_mbps(200);
 /// As much as Open vSwitch carries on all cables at once.
 const FABRIC_CABLE: Rate = Rate::from_mbps(50);
 
-/// HPL's settings, one a line: one matrix of order 400, in blocks of 80, on 2 x 2 ranks.
+/// HPL's settings, one a line: one matrix of order 1200, in blocks of 80, on 2 x 2 ranks.
 const INPUT: &str =
-    "- - HPL.out 8 1 400 1 80 0 1 2 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0";
+    "- - HPL.out 8 1 1200 1 80 0 1 2 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0";
 
 /// The parts that move much data: name, key in the summary, unit and factor.
 const PARTS: [(&str, &str, &str, f64); 5] = [

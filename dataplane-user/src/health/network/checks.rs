@@ -59,6 +59,7 @@ impl Network {
             peer.load
                 .get_or_insert_with(|| Box::new(Load::new(now)))
                 .renew(now);
+            self.active.insert(mac);
         }
     }
 
@@ -73,6 +74,7 @@ impl Network {
         let reweigh = load.observe(now, &mut peer.paths, states, fastest);
         if load.has_ended(now, self.periods.active) {
             peer.load = None;
+            self.active.remove(&mac);
         }
         self.attend(now, mac, reweigh);
     }
@@ -144,7 +146,10 @@ impl Network {
     }
 
     pub(super) fn take_census(&mut self, now: Moment) {
-        self.next_census = now + 5 * TICK;
+        // Only traffic changes the periods quickly, and counting a large cluster is not cheap.
+        let is_calm = self.active.is_empty() && self.periods.idle > Duration::from_secs(5);
+        self.next_census = now + TICK * if is_calm { 20 } else { 5 };
+        self.active.retain(|mac| self.peers.contains_key(mac));
         let (mut paths, mut active_paths) = ([0; limits::RAILS], [0; limits::RAILS]);
         for peer in self.peers.values() {
             for rail in peer.paths.iter().map(|path| usize::from(path.id.rail)) {

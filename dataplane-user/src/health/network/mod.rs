@@ -40,6 +40,8 @@ pub struct Network {
     pub(super) local: Local,
     /// Boxed, since half of a tree's room is empty.
     pub(super) peers: BTreeMap<Mac, Box<Peer>>,
+    /// The peers that have a load, so that a tick need not visit the idle ones.
+    active: BTreeSet<Mac>,
     pub(super) periods: Periods,
     /// When a hello last came from another node with our MAC, and its name.
     pub(super) clash: Option<(Moment, String)>,
@@ -113,8 +115,8 @@ impl Network {
     /// Those whose kernel state [`Self::observe`] wants at this tick.
     pub fn peers_to_observe(&self, now: Moment) -> impl Iterator<Item = &Peer> {
         let is_due = move |load: &Load| load.is_due(now, self.periods.active);
-        self.peers()
-            .filter(move |peer| peer.load.as_deref().is_some_and(is_due))
+        let active = self.active.iter().filter_map(|&mac| self.peer(mac));
+        active.filter(move |peer| peer.load.as_deref().is_some_and(is_due))
     }
 
     /// The interval of the kernel's probes, within the budget.

@@ -67,6 +67,22 @@ fn control_traffic_with_a_thousand_peers_stays_within_its_budget() {
     assert_eq!(paths_up(&world), 8000);
 }
 
+#[test]
+fn a_peer_stays_active_between_rounds_of_probes_however_rare() {
+    let mut world = World::new(2, 2, 1);
+    world.nodes[0].local.probe_interval = 3 * SECOND;
+    world.start_all();
+    world.within(60 * SECOND, World::is_all_up);
+    let (peer, start) = (world.nodes[1].mac(), world.nodes[0].clock);
+    let daemon = world.nodes[0].daemon.as_mut().unwrap();
+    daemon.activate(start, peer);
+    let is_active_after = [4, 60].map(|seconds| {
+        daemon.observe(start + seconds * SECOND, peer, &[]);
+        daemon.peer(peer).unwrap().load.is_some()
+    });
+    assert_eq!(is_active_after, [true, false]);
+}
+
 /// Slow rails make few peers a crowd.
 fn slow_crowd(peers: usize) -> World {
     let mut world = World::new(peers + 1, 2, 4);

@@ -48,7 +48,7 @@ pub struct Node {
     pub sent_bytes: BTreeMap<u8, usize>,
     states: BTreeMap<Mac, Vec<PathState>>,
     inbox: Vec<Transit>,
-    clock: Moment,
+    pub clock: Moment,
 }
 
 impl Node {

@@ -132,7 +132,11 @@ fn with_busy_cpus(work: impl FnOnce() -> Result<()>) -> Result<()> {
     thread::scope(|scope| {
         let _stop = Stop(&stop);
         for _ in 0..cpus.get() {
-            scope.spawn(|| while !stop.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !stop.load(Ordering::Relaxed) {
+                    std::hint::spin_loop();
+                }
+            });
         }
         work()
     })

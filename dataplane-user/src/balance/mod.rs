@@ -1,8 +1,45 @@
 //! From the state of a peer's paths to their shares of its traffic, and to the kernel's entries.
 //! Nothing here does I/O or reads a clock.
 
+mod ranks;
 mod shares;
+#[cfg(test)]
+mod tests;
 mod trim;
 
-pub use shares::{Candidate, Share, routes, share};
+use braid_maps::{Rank, Rate, VlanId};
+
+pub use shares::{Share, routes, share};
 pub use trim::{Sample, Trim, adjust, rest};
+
+/// What is known of one path.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate {
+    pub slot: u8,
+    pub rail: u8,
+    pub vlan: Option<VlanId>,
+    pub peer_rail: u8,
+    pub rank: Rank,
+    pub is_down: bool,
+    /// Whether it has ever been up. The kernel is not told of a path before that.
+    pub is_proven: bool,
+    pub speed: Rate,
+    pub peer_speed: Rate,
+    pub base_rtt_us: Option<f32>,
+    /// What measurements make of the share that the speeds would give.
+    pub factor: f32,
+}
+
+impl Candidate {
+    fn ends(&self) -> (u8, u8) {
+        (self.rail, self.peer_rail)
+    }
+
+    fn link_bps(&self) -> u64 {
+        self.speed.min(self.peer_speed).bps().max(1)
+    }
+
+    fn time_us(&self, bytes: f32) -> f32 {
+        bytes * 8e6 / self.link_bps() as f32
+    }
+}

@@ -215,8 +215,10 @@ fn native_xdp_carries_a_stream() -> Result<()> {
 
 #[test]
 #[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
-fn a_driver_that_refuses_xdp_for_jumbo_frames_runs_on_tc_at_the_full_mtu() -> Result<()> {
-    xdp_is_asked_for(Model::Virtio, 9000, "tc")
+fn jumbo_frames_keep_their_mtu_whether_or_not_the_driver_takes_xdp_for_them() -> Result<()> {
+    // The driver has had multi-buffer XDP since Linux 6.3.
+    let refuses = run("uname --kernel-release")?.starts_with("6.1.");
+    xdp_is_asked_for(Model::Virtio, 9000, if refuses { "tc" } else { "xdp" })
 }
 
 #[test]

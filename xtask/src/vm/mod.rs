@@ -11,7 +11,6 @@ use clap::ValueEnum;
 
 use self::guest::Guest;
 use self::image::{Image, Kernel};
-use crate::process::workspace;
 use crate::setup::{self, Need};
 use crate::suite;
 
@@ -23,8 +22,8 @@ const SHORT_SET: &[&str] = &[
     "striping::a_stream_outlives_the_cut_of_each_rail_and_of_all",
 ];
 
-/// The packages whose tests depend on the kernel.
-const KERNEL_PACKAGES: [&str; 2] = ["dataplane-user", "tests"];
+/// The test binaries that depend on the kernel.
+const KERNEL_TESTS: [&str; 2] = ["kernel", "product"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -86,10 +85,9 @@ pub fn run(options: &Options) -> Result<()> {
 /// One command for each test binary in which `filters` select something.
 fn tests(filters: &[String]) -> Result<Vec<Command>> {
     let build = suite::build()?;
-    let packages = KERNEL_PACKAGES.map(|package| workspace().join(package));
     let mut selected = Vec::new();
     let mut jobs = Vec::new();
-    for test in build.tests().filter(|it| packages.contains(&it.package)) {
+    for test in build.tests().filter(|it| KERNEL_TESTS.contains(&&*it.name)) {
         let names = suite::list(test, filters)?;
         if !names.is_empty() {
             let mut job = suite::command(&build, test)?;

@@ -1,0 +1,226 @@
+//! From paths to their shares and entries.
+
+use braid_maps::{Lag, Rank, Rate};
+
+use super::ranks::LeftOut;
+use super::{Candidate, routes, share};
+
+fn path(rail: u8, peer_rail: u8, mbps: u64, peer_mbps: u64) -> Candidate {
+    let (speed, peer_speed) = (Rate::from_mbps(mbps), Rate::from_mbps(peer_mbps));
+    Candidate {
+        slot: 0,
+        rail,
+        vlan: None,
+        peer_rail,
+        rank: Rank::Best,
+        is_down: false,
+        is_proven: true,
+        speed,
+        peer_speed,
+        base_rtt_us: Some(50.0),
+        factor: 1.0,
+    }
+}
+
+fn percents(paths: &[Candidate]) -> Vec<u32> {
+    share(paths)
+        .iter()
+        .map(|share| (share.fraction * 100.0).round() as u32)
+        .collect()
+}
+
+#[test]
+fn shares_follow_the_slower_end_of_each_path() {
+    let paths = [path(0, 0, 900, 1000), path(1, 1, 1000, 100)];
+    assert_eq!(percents(&paths), [90, 10]);
+    assert_eq!(
+        share(&paths)
+            .iter()
+            .map(|share| share.entry.cost)
+            .collect::<Vec<_>>(),
+        [256, 9 * 256]
+    );
+}
+
+#[test]
+fn paths_on_one_rail_divide_its_speed() {
+    let on_first = path(0, 0, 1000, 1000);
+    assert_eq!(
+        percents(&[
+            on_first,
+            on_first,
+            on_first,
+            on_first,
+            path(1, 1, 1000, 1000)
+        ]),
+        [13, 13, 13, 13, 50]
+    );
+}
+
+#[test]
+fn a_dead_spine_adds_no_more_to_the_spines_of_its_rail_than_to_the_others() {
+    let (first, second) = (path(0, 0, 1000, 1000), path(1, 1, 1000, 1000));
+    let dead = Candidate {
+        is_down: true,
+        ..first
+    };
+    assert_eq!(percents(&[dead, first, second, second]), [0, 33, 33, 33]);
+}
+
+#[test]
+fn unequal_rails_on_one_switch_are_both_filled() {
+    let paths = [
+        path(0, 0, 900, 900),
+        path(0, 1, 900, 100),
+        path(1, 0, 100, 900),
+        path(1, 1, 100, 100),
+    ];
+    let rates: Vec<_> = share(&paths)
+        .iter()
+        .map(|share| share.rate.bps() as f64 / 1e6)
+        .collect();
+    for (used, speed) in [
+        (rates[0] + rates[1], 900.0),
+        (rates[2] + rates[3], 100.0),
+        (rates[0] + rates[2], 900.0),
+        (rates[1] + rates[3], 100.0),
+    ] {
+        assert!((used / speed - 1.0).abs() < 0.01, "{rates:?}");
+    }
+}
+
+#[test]
+fn a_spare_stands_in_on_its_own_rail_only() {
+    let (first, second) = (path(0, 0, 1000, 1000), path(1, 1, 1000, 1000));
+    let spare = |of| Candidate {
+        rank: Rank::Spare,
+        ..of
+    };
+    assert_eq!(
+        percents(&[first, spare(first), second, spare(second)]),
+        [50, 0, 50, 0]
+    );
+    assert_eq!(
+        percents(&[
+            Candidate {
+                is_down: true,
+                ..first
+            },
+            spare(first),
+            second,
+            spare(second)
+        ]),
+        [0, 50, 50, 0]
+    );
+}
+
+#[test]
+fn a_path_that_would_slow_a_flow_is_left_out_until_it_is_the_last() {
+    let (fast, slow) = (path(0, 0, 10_000, 10_000), path(1, 1, 100, 100));
+    let far = Candidate {
+        base_rtt_us: Some(5050.0),
+        ..path(1, 1, 10_000, 10_000)
+    };
+    assert_eq!(
+        share(&[fast, slow])[1].left_out,
+        Some(LeftOut::Slow { times: 100 })
+    );
+    assert_eq!(
+        share(&[fast, far])[1].left_out,
+        Some(LeftOut::Far { extra_us: 5000.0 })
+    );
+    assert_eq!(
+        percents(&[
+            Candidate {
+                is_down: true,
+                ..fast
+            },
+            far
+        ]),
+        [0, 100]
+    );
+    assert_eq!(percents(&[path(0, 0, 1500, 1500), slow]), [94, 6]);
+}
+
+#[test]
+fn a_path_that_measures_slow_gets_no_requests_and_at_worst_no_data() {
+    let good = path(0, 0, 1000, 1000);
+    let measured = |factor| {
+        share(&[
+            good,
+            Candidate {
+                factor,
+                ..path(1, 1, 1000, 1000)
+            },
+        ])[1]
+    };
+    assert_eq!(measured(0.9).entry.lag, Lag::None as u8);
+    assert_eq!(measured(0.1).entry.lag, Lag::Narrow as u8);
+    assert_eq!(measured(0.01).left_out, Some(LeftOut::Choked));
+}
+
+#[test]
+fn on_slow_links_a_few_frames_of_delay_leave_no_path_out() {
+    let near = path(0, 0, 5, 5);
+    assert_eq!(
+        percents(&[
+            near,
+            Candidate {
+                base_rtt_us: Some(15_000.0),
+                ..path(1, 1, 5, 5)
+            }
+        ]),
+        [50, 50]
+    );
+}
+
+#[test]
+fn a_degraded_path_is_used_only_when_no_better_one_works() {
+    let (good, bad) = (
+        path(0, 0, 1000, 1000),
+        Candidate {
+            rank: Rank::Degraded,
+            ..path(1, 1, 1000, 1000)
+        },
+    );
+    assert_eq!(percents(&[good, bad]), [100, 0]);
+    assert_eq!(
+        percents(&[
+            Candidate {
+                is_down: true,
+                ..good
+            },
+            bad
+        ]),
+        [0, 100]
+    );
+}
+
+#[test]
+fn paths_keep_their_slots_across_blocks_and_unproven_ones_are_not_written() {
+    let paths = [
+        Candidate {
+            slot: 9,
+            ..path(1, 2, 1000, 1000)
+        },
+        Candidate {
+            slot: 20,
+            is_proven: false,
+            is_down: true,
+            ..path(0, 0, 1000, 1000)
+        },
+    ];
+    let blocks = routes(&share(&paths));
+    assert_eq!(
+        (blocks.len(), blocks[0].slots, blocks[0].stripes),
+        (2, 10, 1)
+    );
+    assert_eq!(
+        (
+            blocks[1].paths[1].rail,
+            blocks[1].paths[1].peer_rail,
+            blocks[1].paths[1].rank
+        ),
+        (1, 2, Rank::Best as u8)
+    );
+}

@@ -80,7 +80,8 @@ pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
         .fold(0.0, f32::max);
     let is_dry = |queue_us: f32| queue_us < longest_us * DRY;
     let dry = samples.iter().filter(|sample| is_dry(sample.queue_us));
-    let dry_share = dry.map(|sample| sample.bytes).sum::<u64>() as f32 / total as f32;
+    let dry_share = dry.clone().map(|sample| sample.bytes).sum::<u64>() as f32 / total as f32;
+    let dry_factor = dry.clone().map(|sample| sample.factor).sum::<f32>() / dry.count() as f32;
 
     for sample in samples.iter_mut() {
         let burst_us = burst_us(sample);
@@ -118,7 +119,14 @@ pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
             _ if *factor > NEAR => DRIFT,
             _ => 0.0,
         };
-        *factor = (*factor * (1.0 + change)).min(1.0);
+        let wanted = (*factor * (1.0 + change)).min(1.0);
+        // The queues show a cut late, so a growing one overshoots, and shares can swing to and fro
+        // for ever. The speeds are usually right, so a cut that reaches their shares starts anew.
+        if wanted < dry_factor && dry_factor < *factor {
+            (*factor, trim.run) = (dry_factor, 0);
+        } else {
+            *factor = wanted;
+        }
     }
     let largest = samples
         .iter()
@@ -240,6 +248,18 @@ mod tests {
         };
         assert_eq!(factor_on(Rate::from_mbps(5)), 1.0);
         assert!(factor_on(SPEED) < 1.0);
+    }
+
+    #[test]
+    fn a_growing_cut_stops_at_the_shares_of_the_speeds_and_starts_anew() {
+        let mut samples = [sample(90.0, 70.0), sample(100.0, 5000.0)];
+        samples[0].factor = 0.9;
+        let ratios = [(); 5].map(|()| {
+            adjust(&mut samples, SPAN, SPEED);
+            samples[1].factor / samples[0].factor
+        });
+        assert!(ratios[2] > 1.0 && ratios[3] == 1.0, "{ratios:?}");
+        assert!((0.98..1.0).contains(&ratios[4]), "{ratios:?}");
     }
 
     #[test]

@@ -67,7 +67,13 @@ impl Guest {
         if self.simulated_time {
             qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off"]);
         } else {
-            let accelerator = if has_kvm() { "kvm" } else { "tcg" };
+            // With a thread for each CPU, QEMU can keep a stale translation of code that the kernel
+            // patches, as it does when a program is attached. Both CPUs then trap there for ever.
+            let accelerator = if has_kvm() {
+                "kvm"
+            } else {
+                "tcg,thread=single"
+            };
             qemu.args(["-accel", accelerator, "-smp", "2"]);
         }
         qemu.args(["-append", &KERNEL_OPTIONS.join(" ")]);

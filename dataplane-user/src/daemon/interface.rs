@@ -24,13 +24,24 @@ pub struct Interface {
     pub announced: BTreeMap<IpAddr, Moment>,
 }
 
-pub fn is_ours(link: &Link) -> bool {
-    matches!(link.kind.as_deref(), Some("ifb" | "veth")) && link.mac.is_node()
+/// Starts the name of the other end of an interface that is a veth.
+const TWIN_PREFIX: &str = "braid-";
+
+/// The MAC alone does not tell: one random MAC in a thousand has the form of a node's.
+pub fn is_ours(link: &Link, links: &[Link]) -> bool {
+    let is_twin =
+        |twin: &Link| Some(twin.index) == link.parent && twin.name.starts_with(TWIN_PREFIX);
+    link.mac.is_node()
+        && match link.kind.as_deref() {
+            Some("ifb") => true,
+            Some("veth") => links.iter().any(is_twin),
+            _ => false,
+        }
 }
 
-pub fn ensure_ours(link: &Link) -> Result<()> {
+pub fn ensure_ours(link: &Link, links: &[Link]) -> Result<()> {
     ensure!(
-        is_ours(link),
+        is_ours(link, links),
         "{} exists and is not Braid's: choose another name with --interface",
         link.name
     );
@@ -74,10 +85,11 @@ impl Interface {
                 .cloned()
         };
         let link = match find(links) {
-            Some(link) => link,
+            Some(link) if link.index == self.link.index => link,
+            Some(link) => ensure_ours(&link, links).map(|()| link)?,
             None => {
                 let twin = format!(
-                    "braid-{:02x}{:02x}{:02x}",
+                    "{TWIN_PREFIX}{:02x}{:02x}{:02x}",
                     self.mac.octets[2], self.mac.octets[3], self.mac.octets[4]
                 );
                 netlink
@@ -90,7 +102,6 @@ impl Interface {
             }
         };
         if link.index != self.link.index {
-            ensure_ours(&link)?;
             netlink.keep_arp_to_itself(link.index)?;
             // The machine may have no IPv6, or a container may keep its settings read-only.
             if let Err(error) = link.detect_duplicate_addresses() {

@@ -45,7 +45,7 @@ pub fn start(
     };
     let existing = links.iter().find(|link| link.name == *name);
     if let Some(link) = existing
-        && let Err(error) = check_existing(&netlink, &pins, link)
+        && let Err(error) = check_existing(&netlink, &pins, link, &links)
     {
         lock.remove(node, &[]);
         return Err(error);
@@ -113,8 +113,8 @@ pub fn start(
     }
 }
 
-fn check_existing(netlink: &Netlink, pins: &Pins, link: &Link) -> Result<()> {
-    interface::ensure_ours(link)?;
+fn check_existing(netlink: &Netlink, pins: &Pins, link: &Link, links: &[Link]) -> Result<()> {
+    interface::ensure_ours(link, links)?;
     ensure!(
         pins.has_maps() || !datapath::is_attached(netlink, link, Direction::Egress)?,
         "{} is already running, but its pins are not in {}: give the --pin-dir that it was started with (`ip netns exec` hides pins; `nsenter --net` does not), or run `braid down`",

@@ -43,7 +43,7 @@ pub fn remove_all(node: &Node, lock: Lock) -> Result<()> {
     // The interface first, so that nothing is sent while the rails go.
     if let Some(interface) = links
         .iter()
-        .find(|link| link.name == node.interface && interface::is_ours(link))
+        .find(|link| link.name == node.interface && interface::is_ours(link, &links))
     {
         netlink
             .delete_link(interface.index)

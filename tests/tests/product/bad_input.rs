@@ -116,6 +116,21 @@ fn an_interface_name_that_is_taken_is_left_to_its_owner() -> Result<()> {
 }
 
 #[test]
+fn a_veth_whose_mac_happens_to_look_like_a_nodes_is_not_taken_for_the_interface() -> Result<()> {
+    const LOOKALIKE: &str = "b6:11:22:33:44:50";
+    assert_refused(&["braid0"], |_, node| {
+        node.run(&format!("ip link add braid0 address {LOOKALIKE} type veth"))?;
+        node.braid("down")?;
+        Ok(node.braid_command(RUN))
+    })?;
+    require!();
+    let lab = Cluster::new(2, 2).build(braid())?;
+    let node = lab.host("n1");
+    node.run(&format!("ip link set dev eth2 address {LOOKALIKE}"))?;
+    lab.start()
+}
+
+#[test]
 fn a_second_daemon_leaves_the_first_alone() -> Result<()> {
     require!();
     let lab = Cluster::new(2, 2).start(braid())?;

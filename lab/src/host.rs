@@ -205,8 +205,13 @@ impl Host {
         let has_xdp = [extra, tail].iter().any(|text| text.contains("xdp ="));
         let xdp = env::var("BRAID_LAB_XDP").ok().filter(|_| !has_xdp);
         let xdp = xdp.map_or_else(String::new, |mode| format!("xdp = {}\n", json!(mode)));
+        // After the keys of `extra`, so that they keep their line numbers.
+        let extra = format!("{extra}\n");
+        let lines = extra.split_inclusive('\n');
+        let keys = lines.take_while(|line| !line.starts_with('['));
+        let (keys, tables) = extra.split_at(keys.map(str::len).sum());
         let config = format!(
-            "{head}addresses = {}\n{xdp}{extra}\n{tail}",
+            "{head}addresses = {}\n{keys}{xdp}{tables}{tail}",
             json!(self.addresses())
         );
         Ok(fs::write(self.config_path(), config)?)

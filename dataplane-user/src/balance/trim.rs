@@ -258,8 +258,8 @@ mod tests {
             adjust(&mut samples, SPAN, SPEED);
             samples[1].factor / samples[0].factor
         });
-        assert!(ratios[2] > 1.0 && ratios[3] == 1.0, "{ratios:?}");
-        assert!((0.98..1.0).contains(&ratios[4]), "{ratios:?}");
+        assert!(ratios[0] > 1.05 && ratios[4] < 1.0, "{ratios:?}");
+        assert!(ratios.iter().all(|&ratio| ratio > 0.97), "{ratios:?}");
     }
 
     #[test]

@@ -237,7 +237,7 @@ fn pin_program(node: &Host, kind: u64, verdict: u64) -> Result<String> {
 #[test]
 fn foreign_programs_are_found_only_ahead_of_ours() -> Result<()> {
     require!();
-    let lab = Cluster::new(2, 2).start(braid())?;
+    let lab = Cluster::new(2, 2).config("xdp = \"off\"").start(braid())?;
     let [a] = lab.first_hosts();
     let (classifier, xdp) = (pin_program(a, 3, 0)?, pin_program(a, 6, 2)?);
     a.run("tc qdisc replace dev eth1 clsact")?;

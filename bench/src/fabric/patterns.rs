@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use braid_lab::{BarChart, Lab, Series, Stream, Tcp, rate};
 use braid_plan::{Kind, Mode, Pattern, Plan};
 
-use super::SLOWDOWN;
+use super::{SLOWDOWN, SPEED};
 use crate::bulk::{Growth, mbps};
 use crate::figure::{Figure, Target};
 use crate::runner::{Bench, Benchmark, Case};
@@ -55,7 +55,7 @@ fn run(bench: &mut Bench) -> Result<()> {
         let [braid, plain] = MODES.map(|(mode_name, mode)| {
             bench.case(&format!("{name}/{mode_name}"), |case| {
                 let plan = super::plan(kind.clone(), mode, hosts_per_switch, 1)?;
-                let lab = super::start(case, &plan, PROBE_INTERVAL)?;
+                let lab = super::start(case, &plan, SPEED, PROBE_INTERVAL)?;
                 let measure = |&pattern| measure(case, &lab, &plan, pattern);
                 PATTERNS.iter().map(measure).collect::<Result<Vec<_>>>()
             })

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use braid_lab::{
-    BarChart, Cluster, Fault, Lab, LineChart, Sample, Sampler, Series, Stream, Tcp, pause,
+    BarChart, Cluster, Fault, Lab, LineChart, Rate, Sample, Sampler, Series, Stream, Tcp, pause,
 };
 use braid_plan::Mode;
 
-use super::{SLOWDOWN, SPEED};
+use super::SLOWDOWN;
 use crate::bulk::mbps;
 use crate::contender::{CONGESTION_CONTROLS, Contender};
 use crate::figure::{Figure, Target};
@@ -22,9 +22,13 @@ pub const BENCHMARK: Benchmark = Benchmark {
     run,
 };
 
+/// At 5 Mb/s, eight spines take most of a core in the switch, which any noise then makes the limit.
+const SPEED: Rate = Rate::from_mbps(3);
+/// Probes then take the same part of a cable as they do every 200 ms at 5 Mb/s.
+const PROBE_INTERVAL: Duration = Duration::from_millis(333);
 const RAILS: usize = 2;
 const HOSTS_PER_LEAF: usize = 8;
-const WARM_UP: Duration = Duration::from_secs(2);
+const WARM_UP: Duration = Duration::from_secs(3);
 const CHART_PERIOD: Duration = Duration::from_millis(500);
 
 fn run(bench: &mut Bench) -> Result<()> {
@@ -58,7 +62,7 @@ fn run(bench: &mut Bench) -> Result<()> {
 fn fabric(case: &Case, spines: usize) -> Result<Lab> {
     let kind = super::fat_tree(2, spines);
     let plan = super::plan(kind, Mode::HostTagged, HOSTS_PER_LEAF, RAILS)?;
-    super::start(case, &plan, Cluster::FABRIC_PROBE_INTERVAL)
+    super::start(case, &plan, SPEED, PROBE_INTERVAL)
 }
 
 /// One stream from each node of the first leaf to its twin on the second.
@@ -107,7 +111,7 @@ fn dead_spine(case: &mut Case) -> Result<LineChart> {
     pause(WARM_UP)?;
     let mut sampler = Sampler::new(&streams);
     let mut events = Vec::new();
-    let periods = (2 * SLOWDOWN * case.time())
+    let periods = (4 * SLOWDOWN * case.time())
         .div_duration_f64(CHART_PERIOD)
         .ceil();
     // The median leaves out the time that a change takes, which the chart shows.

@@ -41,7 +41,11 @@ impl Contender {
     /// Plain TCP: the first flow on the first rail, the second on the second, and so on.
     pub fn plain(case: &Case, cluster: &Cluster) -> Result<Self> {
         let mut this = Self::new(cluster.clone().build(case.braid())?);
-        this.lab.hosts().iter().try_for_each(Host::address_rails)?;
+        for host in this.lab.hosts() {
+            // Where rails share a switch, any of them would otherwise answer for the first.
+            host.sysctl("ipv4.conf.all.arp_ignore", "1")?;
+            host.address_rails()?;
+        }
         let [_, receiver] = this.hosts();
         let rails = 1..=receiver.rails().count();
         this.addresses = rails.map(|rail| receiver.rail_ip(rail)).collect();

@@ -1,15 +1,16 @@
 //! A one-way stream of numbered UDP datagrams.
 
 use std::io::{ErrorKind, Read};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
-use socket2::Socket;
+use socket2::{Domain, Socket, Type};
 
+use super::ports;
 use super::workers::{Stop, Worker};
 use crate::{Host, Meter};
 
@@ -56,20 +57,21 @@ impl Datagrams {
         size: usize,
         period: Duration,
     ) -> Result<Self> {
-        let any = if address.is_ipv4() { "0.0.0.0" } else { "::" };
-        let receiving = to.enter(|| Ok(UdpSocket::bind((any, address.port()))?))?;
+        let domain = Domain::for_address(address);
+        let open = || Ok(Socket::new(domain, Type::DGRAM, None)?);
+        let (receiving, sending) = (to.enter(open)?, from.enter(open)?);
+        ports::bind(&receiving, address)?;
         setsockopt(&receiving, sockopt::RcvBufForce, &RECEIVE_BUFFER)?;
         receiving.set_read_timeout(Some(STRAGGLERS))?;
-        address.set_port(receiving.local_addr()?.port());
-        let sending = from.enter(|| Ok(UdpSocket::bind((any, 0))?))?;
+        address.set_port(ports::port_of(&receiving)?);
         sending.set_broadcast(true)?;
 
         let meter = Meter::new();
         Ok(Self {
-            receiver: Worker::spawn(receiving.into(), &meter, move |socket, meter, stop| {
+            receiver: Worker::spawn(receiving, &meter, move |socket, meter, stop| {
                 receive(socket, meter, stop, size)
             }),
-            sender: Worker::spawn(sending.into(), &meter, move |socket, _, stop| {
+            sender: Worker::spawn(sending, &meter, move |socket, _, stop| {
                 let mut datagram = vec![0; size];
                 let mut sent = 0_u64;
                 while !stop.is_set() {

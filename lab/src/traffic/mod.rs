@@ -4,6 +4,7 @@ mod datagrams;
 mod exchange;
 mod frames;
 mod meter;
+mod ports;
 mod sampler;
 mod stream;
 mod tcp;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use socket2::{Domain, Protocol, Socket, Type};
 
+use super::ports;
 use crate::{Host, PATIENCE};
 
 /// How to connect. The default is plain TCP to the server's [`Host::ip`], on any port.
@@ -41,17 +42,12 @@ impl Tcp {
     pub fn connect(self, client: &Host, server: &Host) -> Result<Connection> {
         let address = SocketAddr::new(self.address.unwrap_or(server.ip()), self.port);
         let listener = self.socket(server, address)?;
-        // The address may be missing or tentative for a moment yet; and MPTCP needs all of them.
-        let any: IpAddr = match address {
-            SocketAddr::V4(_) => [0_u8; 4].into(),
-            SocketAddr::V6(_) => [0_u8; 16].into(),
-        };
         listener.set_reuse_address(true)?;
-        listener.bind(&SocketAddr::new(any, self.port).into())?;
+        // The address may be missing or tentative for a moment yet; and MPTCP needs all of them.
+        ports::bind(&listener, address)?;
         listener.listen(8)?;
         listener.set_read_timeout(Some(PATIENCE))?;
-        let port = listener.local_addr()?.as_socket().map_or(0, |a| a.port());
-        let address = SocketAddr::new(address.ip(), port);
+        let address = SocketAddr::new(address.ip(), ports::port_of(&listener)?);
 
         let connecting = self.socket(client, address)?;
         let failure = || format!("{} cannot connect to {address}", client.name());

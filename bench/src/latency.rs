@@ -7,6 +7,7 @@ use braid_lab::{Cluster, pause};
 
 use crate::contender::{CONGESTION_CONTROLS, Contender};
 use crate::figure::{Figure, Target};
+use crate::machine::two_cpus;
 use crate::runner::{Bench, Benchmark, Case};
 use crate::samples::Samples;
 
@@ -17,18 +18,24 @@ pub const BENCHMARK: Benchmark = Benchmark {
     run,
 };
 
-/// Where the scheduler puts the two ends matters more than the network does, so a measurement is
-/// cut into this many connections, and the contenders take turns.
+/// The machine's moods matter more than the network does, so a measurement is cut into this many
+/// connections, and the contenders take turns.
 const TURNS: u32 = 50;
 
 fn run(bench: &mut Bench) -> Result<()> {
     for congestion in CONGESTION_CONTROLS {
-        bench.case(congestion, |case| compare(case, congestion));
+        // Waking another CPU takes longer than all the rest, so the scheduler must not choose.
+        for (placement, server) in [("two-cpus", 1), ("one-cpu", 0)] {
+            bench.case(&format!("{placement}/{congestion}"), |case| {
+                let cpus = two_cpus()?;
+                compare(case, congestion, [cpus[0], cpus[server]])
+            });
+        }
     }
     Ok(())
 }
 
-fn compare(case: &mut Case, congestion: &'static str) -> Result<()> {
+fn compare(case: &mut Case, congestion: &'static str, cpus: [usize; 2]) -> Result<()> {
     let cluster = Cluster::new(2, 2);
     let contenders = [
         Contender::braid(case, &cluster)?,
@@ -38,7 +45,7 @@ fn compare(case: &mut Case, congestion: &'static str) -> Result<()> {
     .map(|contender| contender.using(congestion));
     let mut medians = [(); 3].map(|()| Samples(Vec::new()));
     for _ in 0..TURNS {
-        let measure = |contender: &&Contender| round_trip(contender, case.time() / TURNS);
+        let measure = |contender: &&Contender| round_trip(contender, cpus, case.time() / TURNS);
         let turn = case.side_by_side(contenders.each_ref(), measure)?;
         for (all, new) in medians.iter_mut().zip(turn) {
             all.0.extend(new.0);
@@ -51,8 +58,9 @@ fn compare(case: &mut Case, congestion: &'static str) -> Result<()> {
     Ok(())
 }
 
-fn round_trip(contender: &Contender, time: Duration) -> Result<f64> {
+fn round_trip(contender: &Contender, cpus: [usize; 2], time: Duration) -> Result<f64> {
     let exchange = contender.exchange(16, Duration::ZERO)?;
+    exchange.pin(cpus)?;
     pause(time)?;
     Ok(exchange.finish()?.median().as_secs_f64() * 1e6)
 }

@@ -10,6 +10,7 @@ mod figure;
 mod latency;
 mod loss;
 mod machine;
+mod messages;
 mod mixed;
 mod mpi;
 mod packets;
@@ -34,6 +35,7 @@ const BENCHMARKS: &[Benchmark] = &[
     latency::BENCHMARK,
     unequal::BENCHMARK,
     loss::BENCHMARK,
+    messages::BENCHMARK,
     mixed::BENCHMARK,
     bonding::BENCHMARK,
     faults::BENCHMARK,

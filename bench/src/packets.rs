@@ -11,10 +11,11 @@ use braid_lab::Namespace;
 use braid_maps::{Mac, Rank, Route, Settings};
 use bytemuck::Zeroable;
 use etherparse::PacketBuilder;
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
 use crate::figure::{Figure, Target};
+use crate::machine::two_cpus;
 use crate::runner::{Bench, Benchmark, Case};
 use crate::samples::Samples;
 
@@ -74,9 +75,7 @@ fn by_peers(case: &mut Case, program: &str) -> Result<()> {
 
 fn by_cpus(case: &mut Case, program: &str) -> Result<()> {
     let packets = case.size(100_000, 5000);
-    let allowed = sched_getaffinity(Pid::from_raw(0))?;
-    let cpus = Vec::from_iter((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)));
-    ensure!(cpus.len() >= 2, "this needs two CPUs");
+    let cpus = two_cpus()?;
     let mut node = node(2)?;
     let loaded = classifier(&mut node, program)?;
     // The peer that each CPU's flow goes to.
@@ -180,9 +179,14 @@ fn frames(program: &str, peers: std::ops::Range<u16>, port: u16) -> Vec<Vec<u8>>
 /// The median of the nanoseconds that the kernel reports. The programs rewrite their frame, so each
 /// run has to be a call of its own, and includes one reading of the clock.
 fn time(program: &SchedClassifier, frames: &[Vec<u8>], packets: usize) -> Result<f64> {
-    let times = frames.iter().cycle().take(packets).map(|frame| {
+    // One buffer serves all peers. A thousand whole frames would push the maps out of the cache.
+    let headers = frames.iter().map(|frame| &frame[..frame.len() - PAYLOAD]);
+    let headers: Vec<Vec<u8>> = headers.map(Vec::from).collect();
+    let mut frame = frames[0].clone();
+    let times = headers.iter().cycle().take(packets).map(|header| {
+        frame[..header.len()].copy_from_slice(header);
         let result = program.test_run(TestRunOptions {
-            data_in: Some(frame),
+            data_in: Some(&frame),
             ..TestRunOptions::new()
         })?;
         ensure!(

@@ -3,7 +3,7 @@
 use braid_maps::{FlowKey, Mode, Rule, Settings};
 use bytemuck::{Pod, Zeroable};
 
-use crate::frame::{Frame, IPV4, IPV6};
+use crate::frame::{ETHERNET, Frame, IPV4, IPV6};
 use crate::{Result, maps};
 
 pub const TCP: u8 = 6;
@@ -11,6 +11,7 @@ pub const UDP: u8 = 17;
 const SCTP: u8 = 132;
 const IPV6_FRAGMENT: u8 = 44;
 const IPV6_HEADER: u32 = 40;
+pub const TCP_HEADER: u32 = 20;
 
 /// The most TCP payload that counts as a request, a reply or an ACK, and not as part of a stream.
 pub const SMALL: u32 = 512;
@@ -106,7 +107,7 @@ impl Packet {
     fn read_ipv4(&mut self, frame: impl Frame, network: u32) -> Result<()> {
         const MORE: u16 = 0x2000;
         const OFFSET: u16 = 0x1fff;
-        let ip: Ipv4 = frame.load(network)?;
+        let ip: Ipv4 = frame.header(network)?;
         self.flow.source = ip.source;
         self.flow.destination = ip.destination;
         self.size = u16::from_be(ip.size).into();
@@ -152,7 +153,6 @@ impl Packet {
     #[inline(always)]
     fn read_transport(&mut self, frame: impl Frame, network: u32) -> Result<()> {
         const UDP_HEADER: u32 = 8;
-        const TCP_HEADER: u32 = 20;
         // The header's own size is 0 in GRO packets of more than 64 KB.
         let end = if self.size > self.transport - network {
             network + self.size
@@ -161,20 +161,31 @@ impl Packet {
         };
         let (ports, header) = match self.protocol {
             TCP => {
-                self.tcp = frame.load(self.transport)?;
+                self.tcp = self.transport_header(frame, 0)?;
                 let header = u32::from(self.tcp.offset >> 4) * 4;
                 if self.fragment == 0 && header >= TCP_HEADER && self.transport + header <= end {
                     self.tcp_header = header as u8;
                 }
                 (self.tcp.ports, header)
             }
-            UDP | SCTP => (frame.load(self.transport)?, UDP_HEADER),
+            UDP | SCTP => (self.transport_header(frame, 0)?, UDP_HEADER),
             _ => return Ok(()),
         };
         self.flow.source_port = u16::from_be(ports[0]);
         self.flow.destination_port = u16::from_be(ports[1]);
         self.payload = end.saturating_sub(self.transport + header);
         Ok(())
+    }
+
+    /// Reads within the transport header. That is quickest after IPv4 without options.
+    #[inline(always)]
+    pub fn transport_header<T: Pod>(&self, frame: impl Frame, offset: u32) -> Result<T> {
+        const AFTER_IPV4: u32 = ETHERNET + size_of::<Ipv4>() as u32;
+        if self.transport == AFTER_IPV4 {
+            frame.header(AFTER_IPV4 + offset)
+        } else {
+            frame.load(self.transport + offset)
+        }
     }
 
     /// Gives later fragments the ports of the first, so that they stay on their flow's path. The

@@ -15,7 +15,7 @@ use crate::{Result, Verdict, atomic, global, hints, maps, plain, probes, protect
 #[inline(always)]
 pub fn send(skb: Skb) -> Result {
     let settings = maps::node().ok_or(Drop::NoPath)?;
-    let ethernet: Ethernet = skb.load(0)?;
+    let ethernet: Ethernet = skb.header(0)?;
     // The receiver could not tell such a tag from a path's.
     if skb.tag().is_some() || matches!(ethernet.ethertype, DOT1Q | DOT1AD) {
         return Err(Drop::AlreadyTagged);
@@ -52,6 +52,7 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &mut Peer, ethertype: u16) -> Re
         now_us: now.us(),
         trust_daemon,
         trust_probes: !(trust_daemon && probes::are_stale(peer.state, now)),
+        ends_message: ends_message(skb, settings, &packet),
         reserved: 0,
     };
     let slot = select::choose(peer, &request).slot().ok_or(Drop::NoPath)?;
@@ -127,6 +128,16 @@ fn need(packet: &Packet, mode: u32) -> Need {
     } else {
         Need::Bandwidth
     }
+}
+
+/// TCP fills every segment for as long as it has data waiting.
+#[inline(always)]
+fn ends_message(skb: Skb, settings: &Settings, packet: &Packet) -> bool {
+    packet.is_tcp()
+        && match packet.payload.checked_rem(skb.segment_size()) {
+            Some(rest) => rest != 0,
+            None => packet.size < settings.mtu.into(),
+        }
 }
 
 /// Addresses and tags the packet for a path, counts it there, and returns the path's device.

@@ -1,5 +1,6 @@
-//! Access to packets. Every read and write goes through a kernel helper that checks its bounds,
-//! and that also reaches bytes outside the first buffer.
+//! Access to packets, with checked bounds. Kernel helpers reach bytes outside the first buffer too.
+//! Writes always go through them, since a program that writes directly makes the kernel copy the
+//! head of every packet that TCP keeps for retransmission.
 
 use core::mem::MaybeUninit;
 
@@ -26,6 +27,12 @@ pub trait Frame: Copy {
     fn len(self) -> u32;
     fn load<T: Pod>(self, offset: u32) -> Result<T>;
     fn store<T: Pod>(self, offset: u32, value: &T) -> Result<()>;
+
+    /// Like [`Self::load`], and quicker at a constant offset among the headers.
+    #[inline(always)]
+    fn header<T: Pod>(self, offset: u32) -> Result<T> {
+        self.load(offset)
+    }
 }
 
 #[inline(always)]
@@ -73,6 +80,17 @@ impl Frame for Skb {
         rewritten(unsafe {
             bpf::bpf_skb_store_bytes(self.0, offset, from, size_of::<T>() as u32, 0)
         })
+    }
+
+    #[inline(always)]
+    fn header<T: Pod>(self, offset: u32) -> Result<T> {
+        let start = self.fields().data as usize + offset as usize;
+        if start + size_of::<T>() > self.fields().data_end as usize {
+            return self.load(offset);
+        }
+        // SAFETY: the bytes are in the first buffer, and any bytes are a valid `T`. The verifier
+        // refuses a load that the machine cannot make unaligned.
+        Ok(unsafe { (start as *const T).read() })
     }
 }
 

@@ -7,7 +7,7 @@
 use braid_maps::wire::fold;
 use braid_maps::{BLOCK, Count, Drop, Flow, FlowKey};
 
-use crate::classify::{Packet, SMALL};
+use crate::classify::{Packet, SMALL, TCP_HEADER};
 use crate::frame::{Frame, Skb};
 use crate::peer::Peer;
 use crate::time::{Time, age};
@@ -24,10 +24,9 @@ const MOST_LOSSES: u32 = 4;
 
 const ACK: u8 = 0x10;
 const PSH: u8 = 0x08;
-const TCP_HEADER: u32 = 20;
 const TCP_CHECKSUM: u32 = 16;
 /// Two NOPs, then the kind and length of the timestamp option.
-const TIMESTAMPS: [u8; 4] = [1, 1, 8, 10];
+const TIMESTAMPS: u32 = u32::from_ne_bytes([1, 1, 8, 10]);
 const TIMESTAMPS_LEN: u32 = 12;
 const SACK: u8 = 5;
 const NOPS: u32 = 0x0101_0101;
@@ -112,6 +111,8 @@ pub fn filter_ack(skb: Skb, peer: &Peer, packet: &Packet) -> Result<()> {
     if packet.tcp_header < SHORTEST_WITH_SACK
         || packet.tcp.flags & !PSH != ACK
         || peer.route.stripes < 2
+        || packet.tcp_header == SHORTEST_WITH_SACK
+            && packet.transport_header(skb, TCP_HEADER) == Ok(TIMESTAMPS)
     {
         return Ok(());
     }
@@ -218,7 +219,7 @@ impl Sack {
     fn find(skb: Skb, packet: &Packet) -> Option<Self> {
         let end = packet.transport + u32::from(packet.tcp_header);
         let mut offset = packet.transport + TCP_HEADER;
-        let mut head: [u8; 4] = skb.load(offset).ok()?;
+        let mut head: u32 = skb.load(offset).ok()?;
         if head == TIMESTAMPS {
             offset += TIMESTAMPS_LEN;
             if offset >= end {
@@ -226,7 +227,7 @@ impl Sack {
             }
             head = skb.load(offset).ok()?;
         }
-        let [1, 1, SACK, len @ (10 | 18 | 26 | 34)] = head else {
+        let [1, 1, SACK, len @ (10 | 18 | 26 | 34)] = head.to_ne_bytes() else {
             return None;
         };
         let blocks = u32::from(len) / 8;

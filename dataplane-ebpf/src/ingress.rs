@@ -15,7 +15,7 @@ pub fn receive(skb: Skb) -> Result {
     let Some(settings) = maps::node() else {
         return Ok(Verdict::Pass);
     };
-    let Ok(ethernet) = skb.load::<Ethernet>(0) else {
+    let Ok(ethernet) = skb.header::<Ethernet>(0) else {
         return Ok(Verdict::Pass);
     };
     let Some(rail) = rail_of(settings, skb.ifindex()) else {

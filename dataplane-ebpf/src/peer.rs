@@ -113,7 +113,8 @@ impl Peer {
 /// The path's VLAN and two rails as one word.
 #[inline(always)]
 pub fn identity(path: &Path) -> u32 {
-    bytemuck::must_cast_ref::<Path, [u32; 3]>(path)[0]
+    let [vlan, rails, ..] = *bytemuck::must_cast_ref::<Path, [u16; 7]>(path);
+    u32::from(vlan) | u32::from(rails) << 16
 }
 
 #[inline(always)]

@@ -33,7 +33,9 @@ pub struct Request {
     pub trust_daemon: bool,
     /// Whether the kernel's own probes are recent enough to count.
     pub trust_probes: bool,
-    pub reserved: u16,
+    /// Whether the sender has nothing more to send for now.
+    pub ends_message: bool,
+    pub reserved: u8,
 }
 
 /// The least key among a peer's paths.
@@ -117,8 +119,13 @@ pub fn choose(peer: &mut Peer, request: &Request) -> Choice {
 #[inline(always)]
 pub fn earliest(peer: &mut Peer, request: &Request) -> Choice {
     let (mut best, mut least_lead) = (Choice::NONE, Choice::NONE);
+    if request.ends_message {
+        peer.state.run = 0;
+    }
     peer.for_each(|path, state| {
-        let rank = rank(peer.state, path, state, request);
+        // A message is as late as its last burst, so a slow or far path joins only long runs.
+        let sits_out = peer.state.run / Path::RUN_UNIT < path.least_run.into();
+        let rank = rank(peer.state, path, state, request) * 2 + u32::from(sits_out);
         let lead = u64::from(lead(peer.state, state));
         // Paths that share a rail share its queue. Without this term they would often take their
         // turns one after another, while the other rails idle.
@@ -130,6 +137,7 @@ pub fn earliest(peer: &mut Peer, request: &Request) -> Choice {
         least_lead.consider(rank, lead, path.slot);
     });
     peer.state.clock = peer.state.clock.wrapping_add(least_lead.score());
+    peer.state.run = peer.state.run.saturating_add(request.len);
     best
 }
 

@@ -39,7 +39,7 @@ pub struct Route {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
-#[repr(C, align(4))]
+#[repr(C)]
 pub struct Path {
     /// 0 is untagged.
     pub vlan: u16,
@@ -58,9 +58,13 @@ pub struct Path {
     pub cost: u16,
     /// The same for whole flows. It ignores measurements, since a change moves flows.
     pub flow_cost: u16,
+    /// How long [`State::run`] must be, in units of [`Self::RUN_UNIT`], before the path gets stripes.
+    pub least_run: u16,
 }
 
 impl Path {
+    /// Bytes.
+    pub const RUN_UNIT: u32 = 1 << 16;
     pub const UNIT_COST: u16 = 256;
 }
 
@@ -105,6 +109,9 @@ pub struct State {
     pub reported_us: u32,
     /// 1 if the latest round ended a silence, during which any path may have died.
     pub wary: u32,
+    /// The striped bytes since a burst last ended a message. It saturates.
+    pub run: u32,
+    pub reserved: u32,
     /// Of the next protected packet.
     pub sequence: u32,
     /// A bit for each slot, modulo 32, whose data has lately had a probe right behind it.

@@ -10,7 +10,7 @@ mod trim;
 use braid_maps::{Rank, Rate, VlanId};
 
 pub use shares::{Share, routes, share};
-pub use trim::{Sample, Trim, adjust, rest};
+pub use trim::{LOADED_BYTES, Sample, Trim, adjust, rest};
 
 /// What is known of one path.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +39,19 @@ impl Candidate {
         self.speed.min(self.peer_speed).bps().max(1)
     }
 
-    fn time_us(&self, bytes: f32) -> f32 {
-        bytes * 8e6 / self.link_bps() as f32
+    /// The link's speed, as far as measurements bear it out.
+    fn width_bps(&self) -> f32 {
+        self.link_bps() as f32 * self.factor
     }
+
+    fn time_us(&self, bytes: f32) -> f32 {
+        time_us(bytes, self.link_bps() as f32)
+    }
+}
+
+/// The largest burst that TCP sends.
+const BURST_BYTES: f32 = 65_536.0;
+
+fn time_us(bytes: f32, bps: f32) -> f32 {
+    bytes * 8e6 / bps.max(1.0)
 }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use braid_maps::{Lag, Rank};
+use braid_maps::{Lag, Path, Rank};
 
-use super::Candidate;
 use super::trim::LEAST_FACTOR;
+use super::{BURST_BYTES, Candidate, time_us};
 
 /// A path whose round trip exceeds the quickest by this much, and by half, is left out. TCP's
 /// window must cover the slowest path in use, and past this the flow loses more than it gains.
@@ -19,6 +19,10 @@ const SLOWEST: u64 = 24;
 const NEAR_US: f32 = 100.0;
 /// On slow links they are noise while below the time that a frame ahead of the probe takes.
 const NEAR_BYTES: f32 = 1500.0;
+/// TCP keeps about so many bursts queued, so a path this many times slower still delivers in time.
+const QUEUED_BURSTS: f32 = 3.0;
+/// A path joins a run that has lasted this many times as long as it would delay the run's end.
+const AMORTIZATION: f32 = 16.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LeftOut {
@@ -106,15 +110,28 @@ pub fn lag<'a>(path: &Candidate, others: impl Iterator<Item = &'a Candidate> + C
         path.base_rtt_us
             .is_none_or(|own| own <= quickest_us * 1.25 + NEAR_US.max(path.time_us(NEAR_BYTES)))
     };
-    let width = |path: &Candidate| path.link_bps() as f32 * path.factor;
     if !is_near(path) {
         Lag::Far
     } else if others
         .filter(|other| is_near(other))
-        .any(|other| width(other) > 2.0 * width(path))
+        .any(|other| other.width_bps() > 2.0 * path.width_bps())
     {
         Lag::Narrow
     } else {
         Lag::None
     }
+}
+
+/// How much must have been sent without a pause before a stripe on `path` is worth the risk that it
+/// is a message's last, in units of [`Path::RUN_UNIT`].
+pub fn least_run(path: &Candidate, lag: Lag, best: &Candidate) -> u16 {
+    // Both count the bytes that the best path sends while a burst is still under way on this one.
+    let slower = BURST_BYTES * (best.width_bps() / path.width_bps() - QUEUED_BURSTS).max(0.0);
+    let further = match path.base_rtt_us.zip(best.base_rtt_us) {
+        Some((own_us, best_us)) if lag == Lag::Far => {
+            (own_us - best_us) / 2.0 / time_us(1.0, best.width_bps())
+        }
+        _ => 0.0,
+    };
+    (AMORTIZATION * (slower + further) / Path::RUN_UNIT as f32) as u16
 }

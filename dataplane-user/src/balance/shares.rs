@@ -1,10 +1,10 @@
 //! Divides the rails' speeds among a peer's paths.
 
-use braid_maps::{BLOCK, Path, Rank, Rate, Route, VlanId, limits};
+use braid_maps::{BLOCK, Lag, Path, Rank, Rate, Route, VlanId, limits};
 use bytemuck::Zeroable;
 
 use super::Candidate;
-use super::ranks::{LeftOut, lag, leave_out, promote_spares, served_ends};
+use super::ranks::{LeftOut, lag, least_run, leave_out, promote_spares, served_ends};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Share {
@@ -28,6 +28,11 @@ pub fn share(candidates: &[Candidate]) -> Vec<Share> {
         .min();
     let in_use = |path: &Candidate| !path.is_down && Some(path.rank) == first;
 
+    let lag_of = |path: &Candidate| {
+        let is_rival = |other: &&Candidate| other.rank == path.rank && !other.is_down;
+        lag(path, paths.iter().filter(is_rival))
+    };
+    let lags: Vec<Lag> = paths.iter().map(lag_of).collect();
     let nominal = nominal_rates(&paths, &served);
     let rate = |index: usize| nominal[index] * paths[index].factor;
     let total: f32 = (0..paths.len())
@@ -41,6 +46,10 @@ pub fn share(candidates: &[Candidate]) -> Vec<Share> {
             (f32::from(Path::UNIT_COST) * peers().map(of).fold(0.0, f32::max) / of(index)).round()
                 as u16
         };
+        let best = peers()
+            .filter(|&other| !paths[other].is_down && lags[other] == Lag::None)
+            .map(|other| &paths[other])
+            .max_by(|a, b| a.width_bps().total_cmp(&b.width_bps()));
         let entry = Path {
             vlan: VlanId::raw(path.vlan),
             rail: path.rail,
@@ -48,14 +57,10 @@ pub fn share(candidates: &[Candidate]) -> Vec<Share> {
             slot: path.slot,
             rank: if path.is_proven { path.rank as u8 } else { 0 },
             held: path.is_down.into(),
-            lag: lag(
-                path,
-                peers()
-                    .map(|other| &paths[other])
-                    .filter(|other| !other.is_down),
-            ) as u8,
+            lag: lags[index] as u8,
             cost: cost(&rate),
             flow_cost: cost(&|other| paths[other].link_bps() as f32),
+            least_run: best.map_or(0, |best| least_run(path, lags[index], best)),
         };
         Share {
             entry,

@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use braid_maps::Rate;
 
-const BURST_BYTES: f32 = 65_536.0;
+use super::{BURST_BYTES, time_us};
+
 /// On slow links TCP sends shorter bursts.
 const LONGEST_BURST_US: f32 = 20_000.0;
 /// Less traffic than this between readings builds no queue to learn from.
-const LOADED_BYTES: u64 = 8192;
+pub const LOADED_BYTES: u64 = 8192;
 /// Queues shorter than this are noise, and on slow links those of a few frames.
 const NOISE_US: f32 = 50.0;
 const NOISE_BYTES: f32 = 6000.0;
@@ -37,7 +38,8 @@ const SLACK: f32 = 5.0;
 const RETURN: f32 = 0.02;
 /// A path that cannot carry even this would stall the flow with every burst, and is left out.
 pub const LEAST_FACTOR: f32 = 1.0 / 64.0;
-/// Only data shows whether it has recovered, so after this long it is tried again.
+/// Only data shows whether a path has recovered, so the factor of one that gets none doubles in
+/// this time.
 const REST: Duration = Duration::from_secs(7);
 
 /// What is remembered of a path between readings.
@@ -66,7 +68,7 @@ pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
         return;
     }
     let span_us = span.as_secs_f32() * 1e6;
-    let noise_us = NOISE_US.max(NOISE_BYTES * 8e6 / speed.bps().max(1) as f32);
+    let noise_us = NOISE_US.max(time_us(NOISE_BYTES, speed.bps() as f32));
     let burst_us = |sample: &Sample| {
         (BURST_BYTES / sample.bytes.max(1) as f32 * span_us).min(LONGEST_BURST_US)
     };
@@ -81,7 +83,9 @@ pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
     let is_dry = |queue_us: f32| queue_us < longest_us * DRY;
     let dry = samples.iter().filter(|sample| is_dry(sample.queue_us));
     let dry_share = dry.clone().map(|sample| sample.bytes).sum::<u64>() as f32 / total as f32;
-    let dry_factor = dry.clone().map(|sample| sample.factor).sum::<f32>() / dry.count() as f32;
+    let dry_factor = (dry.clone().map(|sample| sample.factor))
+        .reduce(|sum, factor| sum + factor)
+        .map(|sum| sum / dry.count() as f32);
 
     for sample in samples.iter_mut() {
         let burst_us = burst_us(sample);
@@ -122,10 +126,9 @@ pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
         let wanted = (*factor * (1.0 + change)).min(1.0);
         // The queues show a cut late, so a growing one overshoots, and shares can swing to and fro
         // for ever. The speeds are usually right, so a cut that reaches their shares starts anew.
-        if wanted < dry_factor && dry_factor < *factor {
-            (*factor, trim.run) = (dry_factor, 0);
-        } else {
-            *factor = wanted;
+        match dry_factor {
+            Some(level) if wanted < level && level < *factor => (*factor, trim.run) = (level, 0),
+            _ => *factor = wanted,
         }
     }
     let largest = samples
@@ -140,13 +143,14 @@ pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
     }
 }
 
-/// Lets a path that is left out rest for `span`. Tells whether it is now to be tried again.
-pub fn rest(factor: &mut f32, span: Duration) -> bool {
-    let is_resting = *factor < LEAST_FACTOR;
-    if is_resting {
-        *factor = (*factor * span.div_duration_f32(REST).exp2()).min(LEAST_FACTOR);
+/// Lets `span` pass for a path that is left out, or that `sat_out` while others carried data.
+/// Tells whether that changes its share.
+pub fn rest(factor: &mut f32, span: Duration, sat_out: bool) -> bool {
+    let before = *factor;
+    if before < LEAST_FACTOR || sat_out {
+        *factor = (before * span.div_duration_f32(REST).exp2()).min(1.0);
     }
-    is_resting && *factor >= LEAST_FACTOR
+    *factor != before && *factor >= LEAST_FACTOR
 }
 
 #[cfg(test)]
@@ -225,8 +229,18 @@ mod tests {
         let mut samples = [sample(600.0, 10.0), sample(10.0, 50_000.0)];
         samples[1].factor = LEAST_FACTOR;
         adjust(&mut samples, SPAN, SPEED);
-        let readings = (1..1000).find(|_| rest(&mut samples[1].factor, SPAN));
+        let readings = (1..1000).find(|_| rest(&mut samples[1].factor, SPAN, false));
         assert!((139..=141).contains(&readings.unwrap()), "{readings:?}");
+    }
+
+    #[test]
+    fn a_path_that_measured_slow_regains_its_share_only_while_it_sits_out() {
+        let mut factor = 0.25;
+        assert!(!rest(&mut factor, REST, false));
+        assert!(rest(&mut factor, REST, true));
+        assert_eq!(factor, 0.5);
+        rest(&mut factor, REST * 5, true);
+        assert_eq!(factor, 1.0);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use braid_maps::{PathState, Rate};
 use super::Moment;
 use super::loss::Window;
 use super::path::Path;
-use crate::balance::{Sample, Trim, adjust, rest};
+use crate::balance::{LOADED_BYTES, Sample, Trim, adjust, rest};
 
 /// A peer is idle after this long without traffic. The kernel reports it twice a second, or with
 /// each round of probes if those are rarer.
@@ -99,7 +99,7 @@ impl Load {
         let span = now - self.read;
         self.read = now;
         self.paths.resize(states.len(), None);
-        let (mut carrying, mut changed) = (Vec::new(), false);
+        let (mut carrying, mut sent, mut changed) = (Vec::new(), Vec::new(), false);
         for (index, path) in paths.iter_mut().enumerate() {
             let Some(&state) = states.get(usize::from(path.slot)) else {
                 continue;
@@ -116,7 +116,7 @@ impl Load {
             load.is_loaded = segments.max(queued) >= LOADED_SEGMENTS;
             load.bytes_per_second = bytes as f32 / span.as_secs_f32().max(1e-3);
 
-            changed |= rest(&mut path.factor, span);
+            sent.push((index, bytes));
             let answers = state.answers != previous.answers;
             if answers && path.is_up() {
                 path.liveness.answered();
@@ -138,6 +138,17 @@ impl Load {
         }
         estimate_queues(paths, &mut carrying);
         self.judge_loss(now, paths, &carrying);
+
+        // A path that sits out short messages has no queue, and not for want of a larger share.
+        let is_loaded = sent.iter().any(|&(_, bytes)| bytes >= LOADED_BYTES);
+        let queues = carrying.iter().map(|reading| reading.queue_us);
+        let longest_us = queues.fold(0.0, f32::max);
+        for (index, bytes) in sent {
+            let is_last = |it: &Reading| it.index == index && it.queue_us >= longest_us;
+            let sat_out = is_loaded && bytes < LOADED_BYTES / 4 && !carrying.iter().any(is_last);
+            changed |= rest(&mut paths[index].factor, span, sat_out);
+            carrying.retain(|reading| !sat_out || reading.index != index);
+        }
         self.trim(now, paths, &carrying, speed) || changed
     }
 

@@ -37,11 +37,14 @@ fn map_entries_keep_their_layout() {
         Rule == 16 { max_size 0, first_port 4, last_port 6, protocol 8, dscp 10, mode 12 }
         Host >= 16 { elected 0, lane 8 }
         BlockKey == 8 { peer 0, block 6 }
-        Route >= 104 { slots 0, stripes 2, paths 4, epoch 100 }
-        Path == 12 { vlan 0, rail 2, peer_rail 3, slot 4, rank 5, held 6, lag 7, cost 8, flow_cost 10 }
-        State >= 432 {
+        Route >= 120 { slots 0, stripes 2, paths 4, epoch 116 }
+        Path == 14 {
+            vlan 0, rail 2, peer_rail 3, slot 4, rank 5, held 6, lag 7, cost 8, flow_cost 10,
+            least_run 12
+        }
+        State >= 440 {
             round_ns 0, recent_rails 8, recent_peer_rails 16, clock 24, answered_us 28,
-            reported_us 32, wary 36, sequence 40, sampled 44, paths 48
+            reported_us 32, wary 36, run 40, sequence 48, sampled 52, paths 56
         }
         PathState == 48 {
             tx_bytes 0, tx_segments 8, rx_segments 12, finish 16, waiting_us 20, answers 24,
@@ -77,6 +80,7 @@ fn numbers_in_the_maps_keep_their_meaning() {
     assert_eq!([Rail::HAS_ADDRESS, Rail::XDP_SENDS], [1, 2]);
     assert_eq!([Lane::NONE.rail, Lane::LOCAL.rail], [0xffff, 0xfffe]);
     assert_eq!([Rule::ANY, Path::UNIT_COST], [0xffff, 256]);
+    assert_eq!(Path::RUN_UNIT, 65_536);
 
     let drops = "truncated no_path already_tagged rewrite_failed wrong_rail own_broadcast \
         duplicate_broadcast duplicate_copy withheld_ack malformed unknown_version other_cluster \

@@ -15,7 +15,7 @@ use crate::{Host, Meter, Tcp};
 pub struct Exchange {
     meter: Meter,
     client: Worker<Vec<Duration>>,
-    _server: Worker<()>,
+    server: Worker<()>,
     _listener: Socket,
 }
 
@@ -46,7 +46,7 @@ impl Exchange {
         connection.server.set_tcp_nodelay(true)?;
         let meter = Meter::new();
         Ok(Self {
-            _server: Worker::spawn(connection.server, &meter, move |socket, _, _| {
+            server: Worker::spawn(connection.server, &meter, move |socket, _, _| {
                 echo(socket, size).context("the exchange's server failed")
             }),
             client: Worker::spawn(connection.client, &meter, move |socket, meter, stop| {
@@ -55,6 +55,12 @@ impl Exchange {
             _listener: connection.listener,
             meter,
         })
+    }
+
+    /// Keeps the client and the server each on one CPU.
+    pub fn pin(&self, [client, server]: [usize; 2]) -> Result<()> {
+        self.client.pin(client)?;
+        self.server.pin(server)
     }
 
     /// Ends the exchange once the last request has its reply.

@@ -1,11 +1,13 @@
 //! The threads behind a kind of traffic.
 
 use std::net::Shutdown;
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use nix::sched::CpuSet;
 use socket2::Socket;
 
 use crate::{Meter, wait_until};
@@ -49,6 +51,20 @@ impl<T: Send + 'static> Worker<T> {
             meter,
             thread: Some(thread),
         }
+    }
+
+    /// Keeps the thread on one CPU.
+    pub fn pin(&self, cpu: usize) -> Result<()> {
+        let thread = self.thread.as_ref().expect("the worker has not finished");
+        let mut only = CpuSet::new();
+        only.set(cpu)?;
+        // SAFETY: the thread has not been joined, and a `CpuSet` is a `cpu_set_t`.
+        let failure = unsafe {
+            let set = (&raw const only).cast();
+            libc::pthread_setaffinity_np(thread.as_pthread_t(), size_of_val(&only), set)
+        };
+        ensure!(failure == 0, "cannot keep a thread on CPU {cpu}");
+        Ok(())
     }
 
     /// Asks the thread to end and returns its result.

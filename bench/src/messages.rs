@@ -1,0 +1,140 @@
+//! Messages that every node passes to the next, in steps, as the ranks of a parallel program do.
+//!
+//! A step lasts until its last byte has arrived, so one late burst costs more than in a stream.
+
+use std::io::{self, Read, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use braid_lab::{Cluster, Connection, Host, Rate, Tcp, check_interrupts, rate};
+
+use crate::bulk::{WARM_UP, mbps};
+use crate::contender::{CONGESTION_CONTROLS, Contender};
+use crate::figure::{Figure, Target};
+use crate::runner::{Bench, Benchmark, Case};
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "messages",
+    about: "a ring of four nodes that pass messages in steps, beside one plain link",
+    slow: false,
+    run,
+};
+
+const SIZES: [(&str, usize); 2] = [("100KB", 100_000), ("2MB", 2_000_000)];
+const RAIL: Rate = Rate::from_mbps(200);
+const SLOW: Rate = Rate::from_mbps(20);
+
+fn run(bench: &mut Bench) -> Result<()> {
+    let one_rail = Cluster::one_switch(3, 2).node("n4", ["sw1"]).rate(RAIL);
+    let set_ups = [
+        ("equal", Cluster::new(4, 2).rate(RAIL)),
+        ("10:1", Cluster::new(4, 2).rail_rates([RAIL, SLOW])),
+        ("one-rail", one_rail.clone()),
+        ("mixed", one_rail.port_rate("n3", 2, SLOW)),
+    ];
+    for (name, cluster) in set_ups {
+        for congestion in CONGESTION_CONTROLS {
+            let name = format!("{name}/{congestion}");
+            bench.case(&name, |case| compare(case, &cluster, congestion));
+        }
+    }
+    Ok(())
+}
+
+fn compare(case: &mut Case, cluster: &Cluster, congestion: &'static str) -> Result<()> {
+    let braid = Contender::braid(case, cluster)?;
+    let plain = Contender::plain(case, cluster)?;
+    let rings = [
+        Ring::new(&braid, congestion, Host::ip)?,
+        Ring::new(&plain, congestion, |host| host.rail_ip(1))?,
+    ];
+    for (name, size) in SIZES {
+        let measure = |ring: &&Ring| {
+            ring.rate(size, WARM_UP)?;
+            ring.rate(size, case.time())
+        };
+        let [braid, plain] = case.side_by_side(rings.each_ref(), measure)?;
+        let rate = Figure::new(name, braid.median(), "Mb/s");
+        let rate = rate.beside("one plain link", plain.median());
+        case.report(rate.target(Target::AtLeast(0.97)));
+    }
+    if std::env::var("SHOW").is_ok() {
+        for n in braid.lab.nodes() {
+            let c = n.counters()?;
+            println!(
+                "{} retr {} of {} rto {} dsack {}",
+                n.name(),
+                c.get("TcpRetransSegs"),
+                c.get("TcpOutSegs"),
+                c.get("TcpExtTCPTimeouts"),
+                c.get("TcpExtTCPDSACKRecvSegs")
+            );
+            let s = n.status()?;
+            for p in &s.peers {
+                println!(
+                    "   {} {:?}",
+                    p.name,
+                    p.paths
+                        .iter()
+                        .map(|x| format!(
+                            "{:.2} {}k {}",
+                            x.more["share"].as_f64().unwrap(),
+                            x.tx_bytes / 1000,
+                            x.reason.as_deref().unwrap_or("")
+                        ))
+                        .collect::<Vec<_>>()
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A connection from each host to the next.
+struct Ring(Vec<Connection>);
+
+impl Ring {
+    fn new(
+        contender: &Contender,
+        congestion: &'static str,
+        address: fn(&Host) -> std::net::IpAddr,
+    ) -> Result<Self> {
+        let hosts = contender.lab.hosts();
+        let connect = |(from, to)| {
+            let tcp = Tcp {
+                congestion: Some(congestion),
+                ..Tcp::to(address(to))
+            };
+            let connection = tcp.connect(from, to)?;
+            connection.client.set_tcp_nodelay(true)?;
+            Ok(connection)
+        };
+        let pairs = hosts.iter().zip(hosts.iter().cycle().skip(1));
+        pairs.map(connect).collect::<Result<_>>().map(Self)
+    }
+
+    /// Takes steps for some time, and gives the rate of one connection in Mb/s.
+    fn rate(&self, size: usize, time: Duration) -> Result<f64> {
+        let (start, message, mut bytes) = (Instant::now(), vec![0; size], 0);
+        while start.elapsed() < time {
+            check_interrupts()?;
+            self.step(&message)?;
+            bytes += size as u64;
+        }
+        Ok(mbps(rate(bytes, start.elapsed())))
+    }
+
+    fn step(&self, message: &[u8]) -> io::Result<()> {
+        thread::scope(|scope| {
+            let ends = self.0.iter().flat_map(|Connection { client, server, .. }| {
+                [
+                    scope.spawn(move || (&*client).write_all(message)),
+                    scope.spawn(move || (&*server).read_exact(&mut vec![0; message.len()])),
+                ]
+            });
+            let mut ends = Vec::from_iter(ends).into_iter();
+            ends.try_for_each(|end| end.join().expect("it does not panic"))
+        })
+    }
+}

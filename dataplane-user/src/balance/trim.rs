@@ -38,6 +38,11 @@ const SLACK: f32 = 5.0;
 const RETURN: f32 = 0.02;
 /// A path that cannot carry even this would stall the flow with every burst, and is left out.
 pub const LEAST_FACTOR: f32 = 1.0 / 64.0;
+/// Nor is it worth keeping paths that measure this slow while together they add only so small a
+/// part, reading after reading. A flow that waits for them is too short of window to show a queue.
+const SLOW_FACTOR: f32 = 0.25;
+const SLIGHT_SHARE: f32 = 1.0 / 24.0;
+const SLIGHT_READINGS: u8 = 20;
 /// Only data shows whether a path has recovered, so the factor of one that gets none doubles in
 /// this time.
 const REST: Duration = Duration::from_secs(7);
@@ -48,6 +53,8 @@ pub struct Trim {
     excess_us: f32,
     /// Readings in a row in which it was backed up while another path was dry.
     run: u8,
+    /// Readings in a row in which it was slow and added little.
+    slight: u8,
 }
 
 /// One path that carried data since the last reading.
@@ -131,14 +138,25 @@ pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
             _ => *factor = wanted,
         }
     }
-    let largest = samples
-        .iter()
-        .map(|sample| sample.factor)
-        .fold(0.0, f32::max);
-    for sample in samples {
+    normalize(samples);
+}
+
+/// Makes the largest factor 1, and sends the paths that are not worth keeping to their rest.
+fn normalize(samples: &mut [Sample]) {
+    let factors = samples.iter().map(|sample| sample.factor);
+    let largest = factors.fold(0.0, f32::max);
+    let (mut slow_bytes, mut total) = (0, 0);
+    for sample in samples.iter_mut() {
         sample.factor /= largest;
-        if sample.factor < LEAST_FACTOR {
-            sample.factor = LEAST_FACTOR / 2.0;
+        slow_bytes += u64::from(sample.factor < SLOW_FACTOR) * sample.bytes;
+        total += sample.bytes;
+    }
+    let add_little = (slow_bytes as f32) < SLIGHT_SHARE * total as f32;
+    for Sample { factor, trim, .. } in samples {
+        let is_slight = add_little && *factor < SLOW_FACTOR;
+        trim.slight = (trim.slight + 1) * u8::from(is_slight);
+        if *factor < LEAST_FACTOR || trim.slight == SLIGHT_READINGS {
+            (*factor, trim.slight) = (LEAST_FACTOR / 2.0, 0);
         }
     }
 }
@@ -231,6 +249,19 @@ mod tests {
         adjust(&mut samples, SPAN, SPEED);
         let readings = (1..1000).find(|_| rest(&mut samples[1].factor, SPAN, false));
         assert!((139..=141).contains(&readings.unwrap()), "{readings:?}");
+    }
+
+    #[test]
+    fn a_slow_path_rests_only_if_it_goes_on_adding_little() {
+        let factor_after = |readings, slow_mbps| {
+            let mut samples = [sample(2500.0, 500.0), sample(slow_mbps, 600.0)];
+            samples[1].factor = 0.05;
+            (0..readings).for_each(|_| adjust(&mut samples, SPAN, SPEED));
+            samples[1].factor
+        };
+        assert!(factor_after(SLIGHT_READINGS, 90.0) < LEAST_FACTOR);
+        assert_eq!(factor_after(SLIGHT_READINGS - 1, 90.0), 0.05);
+        assert_eq!(factor_after(100, 160.0), 0.05);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! A step lasts until its last byte has arrived, so one late burst costs more than in a stream.
 
 use std::io::{self, Read, Write};
+use std::net::IpAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -59,35 +60,6 @@ fn compare(case: &mut Case, cluster: &Cluster, congestion: &'static str) -> Resu
         let rate = rate.beside("one plain link", plain.median());
         case.report(rate.target(Target::AtLeast(0.97)));
     }
-    if std::env::var("SHOW").is_ok() {
-        for n in braid.lab.nodes() {
-            let c = n.counters()?;
-            println!(
-                "{} retr {} of {} rto {} dsack {}",
-                n.name(),
-                c.get("TcpRetransSegs"),
-                c.get("TcpOutSegs"),
-                c.get("TcpExtTCPTimeouts"),
-                c.get("TcpExtTCPDSACKRecvSegs")
-            );
-            let s = n.status()?;
-            for p in &s.peers {
-                println!(
-                    "   {} {:?}",
-                    p.name,
-                    p.paths
-                        .iter()
-                        .map(|x| format!(
-                            "{:.2} {}k {}",
-                            x.more["share"].as_f64().unwrap(),
-                            x.tx_bytes / 1000,
-                            x.reason.as_deref().unwrap_or("")
-                        ))
-                        .collect::<Vec<_>>()
-                );
-            }
-        }
-    }
     Ok(())
 }
 
@@ -98,7 +70,7 @@ impl Ring {
     fn new(
         contender: &Contender,
         congestion: &'static str,
-        address: fn(&Host) -> std::net::IpAddr,
+        address: fn(&Host) -> IpAddr,
     ) -> Result<Self> {
         let hosts = contender.lab.hosts();
         let connect = |(from, to)| {

@@ -160,6 +160,23 @@ fn a_path_that_measures_slow_gets_no_requests_and_at_worst_no_data() {
 }
 
 #[test]
+fn a_path_waits_for_longer_runs_the_later_it_would_deliver() {
+    let least_runs = |other| {
+        let shares = share(&[path(0, 0, 1000, 1000), other]);
+        [0, 1].map(|index| shares[index].entry.least_run)
+    };
+    assert_eq!(least_runs(path(1, 1, 400, 400)), [0, 0]);
+    // Ten bursts' time, less the three that are queued anyway, sixteen times over.
+    assert_eq!(least_runs(path(1, 1, 1000, 100)), [0, 112]);
+    let mut other = path(1, 1, 1000, 1000);
+    other.factor = 0.125;
+    assert_eq!(least_runs(other), [0, 80]);
+    // A millisecond is 125 KB.
+    (other.factor, other.base_rtt_us) = (1.0, Some(2050.0));
+    assert_eq!(least_runs(other), [0, 30]);
+}
+
+#[test]
 fn on_slow_links_a_few_frames_of_delay_leave_no_path_out() {
     let near = path(0, 0, 5, 5);
     assert_eq!(

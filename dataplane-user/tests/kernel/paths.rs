@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use braid_maps::{Lag, Path, Rank};
 
-use crate::frames::{Frame, V4};
+use crate::frames::{Frame, V4, V6};
 use crate::outcome::Hook::{Egress, Ingress};
 use crate::rig::{Rig, now_ns, path, with_rig};
 
@@ -48,6 +48,24 @@ fn stripes_share_bytes_by_cost_whatever_the_sizes_of_the_bursts() {
             let found = states[0].tx_bytes as f64 / states[1].tx_bytes as f64;
             assert!((found / f64::from(ratio) - 1.0).abs() < 0.05, "{found}:1");
         }
+    });
+}
+
+#[test]
+fn a_slow_path_joins_only_long_runs_unless_it_is_the_last() {
+    with_rig(|rig| {
+        let slow = changed(1, |path| path.least_run = 1);
+        rig.set_paths(&[path(0, 0), slow]);
+        for ip in [V4, V6] {
+            let short = ip.tcp([1, 2], 1000);
+            let full = ip.tcp([1, 2], 1000 + 1514 - short.0.len());
+            let rails = Vec::from_iter((0..60).map(|_| rig.rail_for(&full)));
+            let first = rails.iter().position(|&rail| rail == 1);
+            assert!(matches!(first, Some(43..=45)), "{rails:?}");
+            assert_eq!(rig.rail_for(&short), 0);
+        }
+        rig.set_paths(&[changed(0, |path| path.held = 1), slow]);
+        assert_eq!(used(rig), [1]);
     });
 }
 

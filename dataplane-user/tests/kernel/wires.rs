@@ -1,4 +1,5 @@
-//! The rig's devices. They are taps, whose frames come and go within the system call that sends them.
+//! The rig's devices. They are taps, whose frames come and go within the system call that sends
+//! them.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};

@@ -1,9 +1,9 @@
 //! The costly routines, as BPF global functions.
 //!
-//! The verifier follows an ordinary function anew from each state of its caller, and with walks over
-//! 64 paths that exceeds its limit. A global function it checks once, knowing only the types of the
-//! arguments: numbers, the context, and pointers that may be null, to data without padding. There
-//! may be five, and the result must be a number.
+//! The verifier follows an ordinary function anew from each state of its caller, and with walks
+//! over 64 paths that exceeds its limit. A global function it checks once, knowing only the types
+//! of the arguments: numbers, the context, and pointers that may be null, to data without padding.
+//! There may be five, and the result must be a number.
 
 use aya_ebpf::bindings::__sk_buff;
 use aya_ebpf::programs::TcContext;

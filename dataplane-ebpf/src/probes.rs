@@ -41,9 +41,9 @@ pub fn are_stale(peer: &State, now: Time) -> bool {
 
 /// Whether this packet is the one that starts the next round.
 ///
-/// TCP sends when a queue has just drained, so most probes find the queues empty. Only the one right
-/// behind the data shows how long a burst takes. A round therefore waits a little for a striped
-/// burst on a path that has not had that turn.
+/// TCP sends when a queue has just drained, so most probes find the queues empty. Only the one
+/// right behind the data shows how long a burst takes. A round therefore waits a little for a
+/// striped burst on a path that has not had that turn.
 #[inline(always)]
 pub fn claim_round(
     settings: &Settings,

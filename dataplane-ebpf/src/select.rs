@@ -78,7 +78,8 @@ const HELD: u32 = 8;
 const SILENT: u32 = 16;
 /// Costs are fractions with this many bits.
 const COST_SHIFT: u32 = 6;
-/// A path leads by at most a few bursts on the costliest path. One that seems further ahead is behind.
+/// A path leads by at most a few bursts on the costliest path. One that seems further ahead is
+/// behind.
 const MOST_AHEAD: u32 = 1 << 28;
 const LARGEST_BURST: u32 = 1 << 16;
 

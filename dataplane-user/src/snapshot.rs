@@ -29,7 +29,7 @@ pub struct Snapshot {
     /// Frames dropped since the dataplane was loaded, by reason.
     pub drops: BTreeMap<String, u64>,
     /// Other things counted since the dataplane was loaded, such as probes sent.
-    pub counters: BTreeMap<String, u64>,
+    pub activity: BTreeMap<String, u64>,
     /// Present when asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,

@@ -132,7 +132,8 @@ impl Lab {
         &self.wiring.namespace
     }
 
-    /// A command that will run among the switches, and in which Open vSwitch's tools find the lab's.
+    /// A command that will run among the switches, and in which Open vSwitch's tools find the
+    /// lab's.
     pub fn switch_command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.switches().command(program);
         for variable in ["OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"] {

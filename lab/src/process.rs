@@ -66,7 +66,8 @@ pub struct Process(Child);
 
 type Order = (Command, mpsc::Sender<io::Result<Child>>);
 
-/// The parent-death signal fires when the spawning *thread* ends, so one that never does spawns all.
+/// The parent-death signal fires when the spawning *thread* ends, so one that never does spawns
+/// all.
 static SPAWNER: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
     let (sender, orders) = mpsc::channel::<Order>();
     thread::spawn(move || {

@@ -81,7 +81,7 @@ impl Status {
 
     /// One of the other counters. Panics if there is no such counter.
     pub fn counted(&self, name: &str) -> u64 {
-        self.number("counters", name)
+        self.number("activity", name)
     }
 
     fn number(&self, table: &str, name: &str) -> u64 {

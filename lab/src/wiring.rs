@@ -49,8 +49,9 @@ impl Plug {
         };
         let bytes_in = |milliseconds: u64| rate.bps() / 8000 * milliseconds;
         let frame = u64::from(mtu) + 18;
-        // The bucket must cover a late timer, and tbf cuts up any burst that is larger. On slow links
-        // TCP sends short bursts, and a bucket for the longest would hide the rate for too long.
+        // The bucket must cover a late timer, and tbf cuts up any burst that is larger. On slow
+        // links TCP sends short bursts, and a bucket for the longest would hide the rate for too
+        // long.
         let bucket = bytes_in(10).min(LONGEST_BURST);
         let bucket = bucket.max(bytes_in(1)).max(2 * frame);
         // A host queues as much as Linux does for a NIC, so TCP's own limits act before it drops.

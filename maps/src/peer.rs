@@ -54,11 +54,13 @@ pub struct Path {
     pub held: u8,
     /// A [`Lag`].
     pub lag: u8,
-    /// The inverse of the path's share of striped bytes; the largest share costs [`Self::UNIT_COST`].
+    /// The inverse of the path's share of striped bytes; the largest share costs
+    /// [`Self::UNIT_COST`].
     pub cost: u16,
     /// The same for whole flows. It ignores measurements, since a change moves flows.
     pub flow_cost: u16,
-    /// How long [`State::run`] must be, in units of [`Self::RUN_UNIT`], before the path gets stripes.
+    /// How long [`State::run`] must be, in units of [`Self::RUN_UNIT`], before the path gets
+    /// stripes.
     pub least_run: u16,
 }
 

@@ -98,7 +98,8 @@ impl fmt::Display for Rate {
 
 /// Reads `10G`, `10g`, `2.5 Gbit/s`, `100Mbps`, `25GbE` and the like.
 ///
-/// A bare number is refused because tools disagree on its unit, and `MB/s` because it may mean bytes.
+/// A bare number is refused because tools disagree on its unit, and `MB/s` because it may mean
+/// bytes.
 impl FromStr for Rate {
     type Err = ParseError;
 

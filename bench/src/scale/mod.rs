@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use braid::datapath::MAPS_BY_PEER;
 use braid::snapshot::{Snapshot, State};
 use braid_lab::{Cluster, Host, pause, stdout_of, wait_until};
 use nix::time::ClockId;
@@ -24,8 +25,8 @@ pub const BENCHMARK: Benchmark = Benchmark {
     about: "64 real nodes, and 1,000 simulated peers of 8 paths",
     slow: false,
     run: |bench: &mut Bench| {
-        bench.case("1000-peers", |case| simulate(case, JUDGED_PEERS));
         bench.case("64-nodes", discovery);
+        bench.case("1000-peers", |case| simulate(case, JUDGED_PEERS));
         Ok(())
     },
 };
@@ -161,7 +162,7 @@ impl Simulation<'_, '_> {
         pause(SETTLING)?;
         let pid = self.node.pid()?;
         let mut kernel = bytes_in(&format!("/proc/{pid}/net/fib_triestat"), "Total size")?;
-        for map in ["routes", "states", "nonces", "windows"] {
+        for map in MAPS_BY_PEER {
             let mut bpftool = self.node.command("bpftool");
             bpftool.args(["--json", "map", "show", "pinned"]);
             bpftool.arg(self.node.pin_dir().join("braid0/maps").join(map));

@@ -36,7 +36,8 @@ impl fmt::Display for LeftOut {
         match self {
             Self::Far { extra_us } => write!(
                 f,
-                "left out: its round trip is {:.1} ms longer than the quickest, which would slow a flow",
+                "left out: its round trip is {:.1} ms longer than the quickest, which would slow \
+                 a flow",
                 extra_us / 1e3
             ),
             Self::Choked => write!(

@@ -114,7 +114,8 @@ pub fn adjust(samples: &mut [Sample], span: Duration, speed: Rate) {
             0.0
         };
 
-        // Where a switch's buffer holds the queue, none runs dry. The term for growth damps the loop.
+        // Where a switch's buffer holds the queue, none runs dry. The term for growth damps the
+        // loop.
         let excess_us = (*queue_us - shortest_us - burst_us - noise_us).max(0.0);
         let growth_us = excess_us - std::mem::replace(&mut trim.excess_us, excess_us);
         let to_level = if excess_us > 0.0 {
@@ -187,8 +188,8 @@ mod tests {
         }
     }
 
-    /// A sender that keeps 2 ms queued: the path that fills first holds it all, and stalls the flow.
-    /// Returns the part of the paths' sum that the flow got in the last second of two.
+    /// A sender that keeps 2 ms queued: the path that fills first holds it all, and stalls the
+    /// flow. Returns the part of the paths' sum that the flow got in the last second of two.
     fn efficiency(samples: &mut [Sample], capacities: &[f32]) -> f32 {
         let readings = (0..40).map(|_| {
             let room = |(sample, capacity): (&Sample, &f32)| capacity / sample.factor;

@@ -22,7 +22,8 @@ const OUTAGE_NOTE: &str =
 #[derive(clap::Args)]
 pub struct Args {
     /// How long each of the five phases lasts
-    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "3s")]
+    #[arg(value_parser = humantime::parse_duration)]
     phase: Duration,
     /// The speed of each rail
     #[arg(long, value_name = "RATE", default_value_t = Cluster::SPEED)]

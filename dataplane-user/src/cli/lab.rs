@@ -45,7 +45,8 @@ enum Action {
     #[command(subcommand_value_name = "FAULT", subcommand_help_heading = "Faults")]
     #[command(disable_help_subcommand = true)]
     Fault {
-        /// NAME for all its cables, NAME:PORT or NAME:NEIGHBOUR; such as sw1, n1:eth2 or leaf1:spine2
+        /// NAME for all its cables, NAME:PORT or NAME:NEIGHBOUR; such as sw1, n1:eth2 or
+        /// leaf1:spine2
         target: String,
         #[command(subcommand)]
         change: Change,
@@ -69,7 +70,8 @@ struct Up {
     /// Tag with this VLAN on every rail; may be repeated
     #[arg(long, value_name = "ID", conflicts_with = "file")]
     vlan: Vec<VlanId>,
-    /// The speed of the fastest cables; others keep their proportion [default: 1G, or 20M for a file]
+    /// The speed of the fastest cables; others keep their proportion [default: 1G, or 20M for a
+    /// file]
     #[arg(long, value_name = "RATE")]
     speed: Option<Rate>,
     /// The MTU of every cable

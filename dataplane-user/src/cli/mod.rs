@@ -9,6 +9,7 @@ mod events;
 mod health;
 mod lab;
 mod plan;
+mod plan_out;
 mod reload;
 mod run;
 mod status;

@@ -13,10 +13,12 @@ pub struct Args {
     #[command(subcommand)]
     shape: Shape,
     /// Hosts on each edge switch
-    #[arg(long, global = true, value_name = "N", value_parser = positive(), default_value_t = Topology::DEFAULT_HOSTS_PER_SWITCH)]
+    #[arg(long, global = true, value_name = "N", value_parser = positive())]
+    #[arg(default_value_t = Topology::DEFAULT_HOSTS_PER_SWITCH)]
     hosts_per_switch: usize,
     /// Separate copies of the switches; each host has a port on each
-    #[arg(long, global = true, value_name = "N", value_parser = positive().range(1..=8), default_value_t = 1)]
+    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = positive().range(1..=8))]
     rails: usize,
     /// Speed of every cable
     #[arg(long, global = true, value_name = "RATE", default_value_t = Topology::DEFAULT_SPEED)]
@@ -28,7 +30,8 @@ enum Shape {
     /// One root switch above the leaves
     Tree {
         /// Switches below each switch
-        #[arg(long, visible_alias = "leaves", value_name = "N", value_parser = positive(), default_value_t = 4)]
+        #[arg(long, value_name = "N", value_parser = positive(), default_value_t = 4)]
+        #[arg(visible_alias = "leaves")]
         fanout: usize,
         /// Levels of switches, the root and the leaves included
         #[arg(long, value_name = "N", value_parser = positive(), default_value_t = 2)]

@@ -87,7 +87,8 @@ fn entry_at(table: &DeTable<'_>, offset: usize, text: &str) -> Option<String> {
         if let Some(inner) = tables.find_map(|table| entry_at(table, offset, text)) {
             return Some(format!("{name}.{inner}"));
         }
-        // A table's span is its header, which begins before its key and is best quoted as it stands.
+        // A table's span is its header, which begins before its key and is best quoted as it
+        // stands.
         let is_header = value.span().start <= key.span().start;
         let covers = (key.span().start..value.span().end).contains(&offset);
         (covers && !is_header).then(|| format!("{name} = {}", shorten(&text[value.span()])))

@@ -92,7 +92,8 @@ impl RailSetup {
     }
 }
 
-/// Pairs each rail with the port of its name, or if no rail has a port's name, with that of its place.
+/// Pairs each rail with the port of its name, or if no rail has a port's name, with that of its
+/// place.
 fn planned_rails(rails: &[Rail], ports: &[Port]) -> Result<Vec<RailSetup>> {
     let names = || {
         some_of(
@@ -103,7 +104,10 @@ fn planned_rails(rails: &[Rail], ports: &[Port]) -> Result<Vec<RailSetup>> {
     };
     if rails.is_empty() {
         let of_port = |(index, port): (usize, &Port)| {
-            let name = port.name.clone().context("the cabling file names no ports of this node: list its rails in the config, in the order of their cables")?;
+            let name = port.name.clone().context(
+                "the cabling file names no ports of this node: list its rails in the config, in \
+                 the order of their cables",
+            )?;
             let rail = Rail {
                 nic: Nic::Device(name),
                 vlans: Vec::new(),
@@ -134,7 +138,8 @@ fn planned_rails(rails: &[Rail], ports: &[Port]) -> Result<Vec<RailSetup>> {
     for (place, rail) in rails.iter().enumerate() {
         let Some(index) = by_name(rail).or(by_place.then_some(place)) else {
             bail!(
-                "rail {} is none of this node's ports in the plan ({}): say which with `port` in its [[rail]]",
+                "rail {} is none of this node's ports in the plan ({}): say which with `port` in \
+                 its [[rail]]",
                 rail.nic,
                 names()
             );

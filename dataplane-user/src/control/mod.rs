@@ -1,4 +1,5 @@
-//! The daemon's control socket. A client sends one line of JSON and reads the answer, also in lines.
+//! The daemon's control socket. A client sends one line of JSON and reads the answer, also in
+//! lines.
 
 mod client;
 mod server;

@@ -23,7 +23,8 @@ impl Interface {
     }
 
     /// Tells the neighbours of each address that is new on the interface. They may still know
-    /// it under the MAC of the node that it has floated from, or of the NIC that had it before Braid.
+    /// it under the MAC of the node that it has floated from, or of the NIC that had it before
+    /// Braid.
     pub fn announce_addresses(&mut self, now: Moment) -> Result<()> {
         let own = self
             .addresses

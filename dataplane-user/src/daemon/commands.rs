@@ -224,7 +224,8 @@ impl Daemon {
                 .iter()
                 .position(|rail| rail.setup.nic == wanted.nic)
         };
-        // A rail that we have may be absent. One that is added must be there, or a typo would cost a rail.
+        // A rail that we have may be absent. One that is added must be there, or a typo would cost
+        // a rail.
         let added: Vec<_> = wanted
             .iter()
             .filter(|rail| by_name(rail).is_none())
@@ -250,7 +251,8 @@ impl Daemon {
         let needed = self.rails.len() + places.iter().filter(|place| place.is_none()).count();
         ensure!(
             needed <= limits::RAILS,
-            "the old and the new rails together are more than {}: remove some first, and add the others with a second reload",
+            "the old and the new rails together are more than {}: remove some first, and add the \
+             others with a second reload",
             limits::RAILS
         );
         Ok(places)

@@ -48,7 +48,8 @@ pub fn ensure_ours(link: &Link, links: &[Link]) -> Result<()> {
     Ok(())
 }
 
-/// The MAC comes from the NICs, which cloned machines do not share as they do names and machine ids.
+/// The MAC comes from the NICs, which cloned machines do not share as they do names and machine
+/// ids.
 pub fn derive_mac(name: &str, nics: impl Iterator<Item = Mac>) -> Mac {
     let least = nics.min().unwrap_or_default();
     let digest = blake3::derive_key(

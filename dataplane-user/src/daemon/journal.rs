@@ -1,6 +1,6 @@
 //! What Braid has changed on the machine, and what the operator has drained. Each change is written
-//! here before it is made, so that `braid down` can undo it whenever the daemon was killed. The file
-//! lives in the run directory, and a reboot ends both it and the changes.
+//! here before it is made, so that `braid down` can undo it whenever the daemon was killed. The
+//! file lives in the run directory, and a reboot ends both it and the changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -22,7 +22,8 @@ pub struct Record {
     pub nics: BTreeMap<u32, Changes>,
     /// Innermost first.
     pub made_dirs: Vec<PathBuf>,
-    /// The MTU that we last gave the interface. One that the operator sets stays until ours changes.
+    /// The MTU that we last gave the interface. One that the operator sets stays until ours
+    /// changes.
     pub mtu: u32,
     /// By number.
     pub drained_rails: BTreeSet<u8>,

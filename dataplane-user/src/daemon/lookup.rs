@@ -80,7 +80,8 @@ pub fn find_all<'a>(
                 Journal::others(node).find(|(_, journal)| journal.nics.contains_key(&link.index))
             {
                 bail!(
-                    "rail {}: it already belongs to {other}: run `braid down --interface {other}` first",
+                    "rail {}: it already belongs to {other}: run `braid down --interface {other}` \
+                     first",
                     rail.nic
                 );
             }

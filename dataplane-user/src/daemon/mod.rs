@@ -210,7 +210,8 @@ impl Daemon {
             {
                 // Nonces must differ even if the clock is coarse.
                 previous = now().max(previous + Duration::from_nanos(1));
-                // A frame that the NIC refuses is a lost frame, which the checks are there to notice.
+                // A frame that the NIC refuses is a lost frame, which the checks are there to
+                // notice.
                 let _ = socket.send(&self.network.local().codec.encode(frame, previous));
             }
         }

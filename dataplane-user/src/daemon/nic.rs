@@ -115,7 +115,8 @@ impl Claimed {
 
     /// For the NIC's entry in the kernel's table of rails.
     pub fn flags(&self) -> u8 {
-        // A veth silently loses what XDP sends, unless its twin, which we cannot see, is set up for it.
+        // A veth silently loses what XDP sends, unless its twin, which we cannot see, is set up for
+        // it.
         let sends = self.link.kind.as_deref() != Some("veth");
         (u8::from(self.has_address) * Rail::HAS_ADDRESS) | (u8::from(sends) * Rail::XDP_SENDS)
     }

@@ -2,7 +2,7 @@
 //! carrier and repairing after a network manager are all this one step.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
@@ -183,12 +183,7 @@ impl Daemon {
             .interface
             .addresses
             .iter()
-            .filter(|address| !address.tentative)
-            .map(|address| address.net.addr());
-        let is_link_local = |address: &IpAddr| match address {
-            IpAddr::V4(_) => false,
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        };
+            .filter(|address| !address.tentative && !address.is_link_local());
         Local {
             codec: Codec {
                 mac: self.interface.mac,
@@ -198,7 +193,7 @@ impl Daemon {
             },
             name: config.name.clone(),
             mtu: self.interface.link.mtu.min(u16::MAX.into()) as u16,
-            addresses: own.filter(|address| !is_link_local(address)).collect(),
+            addresses: own.map(|address| address.net.addr()).collect(),
             rails: self
                 .rails
                 .iter()

@@ -1,5 +1,5 @@
-//! Starting: checks first, then either a new dataplane, which is undone if it cannot be finished, or
-//! the adoption of a running one, which is left running whatever happens.
+//! Starting: checks first, then either a new dataplane, which is undone if it cannot be finished,
+//! or the adoption of a running one, which is left running whatever happens.
 
 use anyhow::{Context, Result, bail, ensure};
 use braid_maps::{Settings, limits};
@@ -40,7 +40,8 @@ pub fn start(
     let name = &node.interface;
     let Some(lock) = Lock::take(node, Some(&pins))? else {
         bail!(
-            "another daemon is already running for {name}: stop it first, or use `braid reload` to change its config"
+            "another daemon is already running for {name}: stop it first, or use `braid reload` \
+             to change its config"
         );
     };
     let existing = links.iter().find(|link| link.name == *name);
@@ -117,7 +118,8 @@ fn check_existing(netlink: &Netlink, pins: &Pins, link: &Link, links: &[Link]) -
     interface::ensure_ours(link, links)?;
     ensure!(
         pins.has_maps() || !datapath::is_attached(netlink, link, Direction::Egress)?,
-        "{} is already running, but its pins are not in {}: give the --pin-dir that it was started with (`ip netns exec` hides pins; `nsenter --net` does not), or run `braid down`",
+        "{} is already running, but its pins are not in {}: give the --pin-dir that it was \
+         started with (`ip netns exec` hides pins; `nsenter --net` does not), or run `braid down`",
         link.name,
         pins.dir.display()
     );

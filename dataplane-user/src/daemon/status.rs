@@ -44,7 +44,7 @@ impl Daemon {
             peers,
             warnings: self.network.warnings(now()),
             drops,
-            counters: maps.counts()?,
+            activity: maps.counts()?,
             memory: with_memory.then(|| self.memory()).transpose()?,
         })
     }

@@ -83,7 +83,8 @@ pub struct Maps {
 }
 
 fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
-    // Programs that are loaded later still refer to the map by its descriptor, which `T` keeps open.
+    // Programs that are loaded later still refer to the map by its descriptor, which `T` keeps
+    // open.
     ebpf.take_map(name)
         .expect("the object has it")
         .try_into()

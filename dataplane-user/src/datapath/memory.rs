@@ -16,7 +16,7 @@ const BUCKET: u64 = 16;
 const ENTRY_HEADER: u64 = 48;
 const ALLOCATOR_HEADER: u64 = 8;
 /// The maps whose entries come and go with peers.
-const BY_PEER: [&str; 4] = ["routes", "states", "nonces", "windows"];
+pub const MAPS_BY_PEER: [&str; 4] = ["routes", "states", "nonces", "windows"];
 
 impl Datapath {
     pub fn memory(&self) -> Result<Vec<MemoryPart>> {
@@ -37,7 +37,7 @@ impl Datapath {
                 _ => (capacity * map.blank_value().len() as u64, 0),
             };
             let name = pin.file_name().to_string_lossy().into_owned();
-            let peer_bytes = if BY_PEER.contains(&name.as_str()) {
+            let peer_bytes = if MAPS_BY_PEER.contains(&name.as_str()) {
                 on_demand
             } else {
                 0

@@ -14,7 +14,8 @@ use braid_maps::LAYOUT_VERSION;
 use super::sys::RawMap;
 use super::{OBJECT, Pins};
 
-const REFUSAL: &str = "the running dataplane is left as it is: start the release that made it, or run `braid down` first";
+const REFUSAL: &str = "the running dataplane is left as it is: start the release that \
+    made it, or run `braid down` first";
 
 pub struct Migration {
     pins: Pins,
@@ -152,7 +153,8 @@ fn check_version(pins: &Pins) -> Result<()> {
         .map_or(0, u32::from_ne_bytes);
     if version > LAYOUT_VERSION {
         bail!(
-            "the maps pinned in {} have layout version {version}, and this release knows only up to {LAYOUT_VERSION}; {REFUSAL}",
+            "the maps pinned in {} have layout version {version}, and this release knows only up \
+             to {LAYOUT_VERSION}; {REFUSAL}",
             pins.dir.display()
         );
     }

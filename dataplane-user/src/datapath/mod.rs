@@ -20,6 +20,7 @@ use tracing::Level;
 pub use self::hooks::{Attached, Hook, detach, detach_xdp, is_attached};
 pub use self::inspect::{Hooked, chain, has_tcx, try_programs};
 pub use self::maps::Maps;
+pub use self::memory::MAPS_BY_PEER;
 use self::migrate::Migration;
 pub use self::pins::Pins;
 pub use self::preflight::{check_bpffs, check_kernel, check_privileges};

@@ -59,7 +59,8 @@ pub fn check_bpffs(pin_dir: &Path) -> Result<()> {
         .find_map(|dir| statfs(dir).ok());
     ensure!(
         file_system.is_some_and(|found| found.filesystem_type() == BPF_FS_MAGIC),
-        "{} is not on a BPF file system (bpffs): run `mount -t bpf bpf /sys/fs/bpf`, or name a directory on one with --pin-dir",
+        "{} is not on a BPF file system (bpffs): run `mount -t bpf bpf /sys/fs/bpf`, or name a \
+         directory on one with --pin-dir",
         pin_dir.display()
     );
     Ok(())

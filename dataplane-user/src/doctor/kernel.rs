@@ -30,7 +30,8 @@ pub fn features() -> Outcome {
             .next()
             .unwrap_or_default()
             .to_owned();
-        let remedy = "boot a kernel with CONFIG_BPF_SYSCALL and CONFIG_BPF_JIT; in a container, allow the bpf system call";
+        let remedy = "boot a kernel with CONFIG_BPF_SYSCALL and CONFIG_BPF_JIT; in a \
+         container, allow the bpf system call";
         findings.push(Finding::new(problem, remedy));
     }
     // A namespace of its own keeps the trial off the machine, and goes with the thread.

@@ -53,8 +53,14 @@ fn network_manager(Link { index, name, .. }: &Link) -> Option<Finding> {
     let state = fs::read_to_string(format!("/run/NetworkManager/devices/{index}")).ok()?;
     (value(&state, "managed")? == "true").then(|| {
         Finding::new(
-            format!("NetworkManager manages {name}, and may flush its routes and filters or take it down"),
-            format!("add `unmanaged-devices+=interface-name:{name}` under [keyfile] in /etc/NetworkManager/conf.d/braid.conf, then run `nmcli general reload conf`"),
+            format!(
+                "NetworkManager manages {name}, and may flush its routes and filters or take it \
+                 down"
+            ),
+            format!(
+                "add `unmanaged-devices+=interface-name:{name}` under [keyfile] in \
+                 /etc/NetworkManager/conf.d/braid.conf, then run `nmcli general reload conf`"
+            ),
         )
     })
 }
@@ -79,8 +85,12 @@ fn networkd(Link { index, name, .. }: &Link) -> Option<Finding> {
     );
     (!keeps).then(|| {
         Finding::new(
-            format!("systemd-networkd configures {name} from {file}, and will remove Braid's routes and addresses"),
-            "add `KeepConfiguration=static` under [Network] in that file, then run `networkctl reload`",
+            format!(
+                "systemd-networkd configures {name} from {file}, and will remove Braid's routes \
+                 and addresses"
+            ),
+            "add `KeepConfiguration=static` under [Network] in that file, then run `networkctl \
+             reload`",
         )
     })
 }

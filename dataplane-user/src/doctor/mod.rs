@@ -48,7 +48,8 @@ impl Finding {
         }
     }
 
-    /// From one of the errors with which the daemon would refuse to start, which end in their remedy.
+    /// From one of the errors with which the daemon would refuse to start, which end in their
+    /// remedy.
     fn of_refusal(error: &anyhow::Error) -> Self {
         let message = format!("{error:#}");
         let (problem, remedy) = message.rsplit_once(": ").unwrap_or((&message, "see above"));

@@ -88,12 +88,23 @@ pub fn mtus(devices: &Devices, wanted: Option<u32>) -> Outcome {
     let goal = most
         .min(braid_maps::limits::MAX_MTU)
         .max(wanted.unwrap_or(0));
-    let smaller = devices.rails.iter().filter(|link| link.mtu < goal).map(|Link { name, mtu, .. }| {
-        Finding::new(
-            format!("the MTUs are unequal: {name} has {mtu} where {goal} is in use, and the smallest counts"),
-            format!("ip link set {name} mtu {goal}, if its switch allows; or else lower the others to {mtu}"),
-        )
-    });
+    let smaller =
+        devices
+            .rails
+            .iter()
+            .filter(|link| link.mtu < goal)
+            .map(|Link { name, mtu, .. }| {
+                Finding::new(
+                    format!(
+                        "the MTUs are unequal: {name} has {mtu} where {goal} is in use, and the \
+                         smallest counts"
+                    ),
+                    format!(
+                        "ip link set {name} mtu {goal}, if its switch allows; or else lower the \
+                         others to {mtu}"
+                    ),
+                )
+            });
     Outcome::of(smaller.collect(), format!("{least} on every rail"))
 }
 
@@ -103,12 +114,8 @@ pub fn addresses(devices: &Devices, addresses: &[Address]) -> Outcome {
         return Outcome::Skipped("the interface does not exist yet".into());
     };
     let nets = |link: &Link| -> Vec<_> {
-        let is_link_local = |net: &ipnet::IpNet| matches!(net, ipnet::IpNet::V6(net) if net.addr().is_unicast_link_local());
-        let nets = addresses
-            .iter()
-            .filter(|address| address.device == link.index)
-            .map(|address| address.net);
-        nets.filter(|net| !is_link_local(net)).collect()
+        let counts = |address: &&Address| address.device == link.index && !address.is_link_local();
+        addresses.iter().filter(counts).map(|it| it.net).collect()
     };
     let ours = nets(interface);
     let mut findings = Vec::new();

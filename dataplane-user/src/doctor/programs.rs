@@ -46,7 +46,8 @@ fn shadow(Link { name: device, .. }: &Link, direction: Direction, entry: &Hooked
         Hooked::Xdp(name) => (
             format!("the XDP program {name:?}"),
             format!(
-                "make sure that it passes Braid's frames, or stop its owner; `bpftool net show dev {device}` lists it"
+                "make sure that it passes Braid's frames, or stop its owner; `bpftool net show \
+                 dev {device}` lists it"
             ),
         ),
         Hooked::Tcx(name) => (
@@ -64,7 +65,8 @@ fn shadow(Link { name: device, .. }: &Link, direction: Direction, entry: &Hooked
             (
                 format!("the tc filter {name:?}"),
                 format!(
-                    "make sure that it ends in `continue`, or run `tc filter del dev {device} {hook} pref {} handle {:#x} {}`",
+                    "make sure that it ends in `continue`, or run `tc filter del dev {device} \
+                     {hook} pref {} handle {:#x} {}`",
                     filter.priority, filter.handle, filter.kind
                 ),
             )

@@ -22,7 +22,8 @@ pub fn examine(snapshot: &Snapshot) -> Outcome {
     // Whatever has none of these causes is left in the words of `braid status`.
     let verdict = Verdict::of(snapshot);
     if findings.is_empty() && verdict.level != Level::Redundant {
-        let remedy = "check the cables and switch ports on that way, and run `braid doctor` at the other end";
+        let remedy = "check the cables and switch ports on that way, and run `braid \
+         doctor` at the other end";
         findings.extend(
             verdict
                 .problems
@@ -75,7 +76,8 @@ fn paths_on<'a>(
     paths.filter(|(_, path)| path.rail == rail.device)
 }
 
-/// VLANs that fail where others work between the same two NICs, so that the cables are not to blame.
+/// VLANs that fail where others work between the same two NICs, so that the cables are not to
+/// blame.
 fn missing_vlans(snapshot: &Snapshot, rail: &Rail) -> Option<Finding> {
     let (mut vlans, mut peers) = (
         BTreeSet::from_iter(rail.unheard_vlans.iter().copied().map(Some)),
@@ -103,8 +105,14 @@ fn missing_vlans(snapshot: &Snapshot, rail: &Rail) -> Option<Finding> {
     (!vlans.is_empty()).then(|| {
         let (device, vlans) = (&rail.device, text::vlans(vlans));
         Finding::new(
-            format!("VLAN {vlans} on {device} does not reach {whom}, though other VLANs do: a switch does not carry it"),
-            format!("allow VLAN {vlans} on every switch port on the way, and list it in the peers' configs"),
+            format!(
+                "VLAN {vlans} on {device} does not reach {whom}, though other VLANs do: a switch \
+                 does not carry it"
+            ),
+            format!(
+                "allow VLAN {vlans} on every switch port on the way, and list it in the peers' \
+                 configs"
+            ),
         )
     })
 }
@@ -165,7 +173,8 @@ fn crossed_cables(snapshot: &Snapshot) -> Option<Finding> {
     Some(Finding::new(
         format!("cables are crossed towards {}: {example}", names(&peers)),
         format!(
-            "swap the cables of {culprit}; Braid copes, but plans and drains that go by a NIC's name do not"
+            "swap the cables of {culprit}; Braid copes, but plans and drains that go by a NIC's \
+             name do not"
         ),
     ))
 }

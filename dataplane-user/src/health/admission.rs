@@ -120,7 +120,8 @@ impl Peer {
         });
     }
 
-    /// Takes a path that a hello has come over, if it is wanted and there is room. Returns its slot.
+    /// Takes a path that a hello has come over, if it is wanted and there is room. Returns its
+    /// slot.
     pub(super) fn offer(&mut self, local: &Local, id: PathId, now: Moment) -> Option<u8> {
         let role = self.role(local, id);
         // No plan foresees every failure: when all its routes are down, any way will do.

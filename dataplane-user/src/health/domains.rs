@@ -1,4 +1,5 @@
-//! Which rails share a broadcast domain, which of them speaks to plain hosts, and where broadcasts go.
+//! Which rails share a broadcast domain, which of them speaks to plain hosts, and where broadcasts
+//! go.
 //!
 //! Rails that hear each other's hellos share a domain, and go on checking that with beacons. When
 //! the speaker is cut off it falls out of the domain, and another rail speaks. So plain hosts fail
@@ -157,7 +158,8 @@ impl Domains {
                 .get(&(from, to))
                 .is_some_and(|link| !link.has_parted())
         };
-        // If frames pass one way only, one of the two is broken. Unless the peers tell which, both speak.
+        // If frames pass one way only, one of the two is broken. Unless the peers tell which, both
+        // speak.
         let joined = |a, b| {
             hears(a, b) && hears(b, a)
                 || (hears(a, b) || hears(b, a)) && reaches_peers(a) != reaches_peers(b)

@@ -122,7 +122,8 @@ impl Hello {
                     }
                     rails.push(RailInfo {
                         number,
-                        // A condition of a later release is taken for the most cautious one that still works.
+                        // A condition of a later release is taken for the most cautious one that
+                        // still works.
                         condition: [Condition::Up, Condition::Drained, Condition::NoCarrier]
                             .get(usize::from(condition))
                             .copied()

@@ -1,7 +1,7 @@
 //! One path, and the daemon's checks of it.
 //!
-//! A check is a small probe, behind some padded ones if the MTU or the loss is in question. The path
-//! keeps them in order, so the small one's reply also tells that the others' will not come.
+//! A check is a small probe, behind some padded ones if the MTU or the loss is in question. The
+//! path keeps them in order, so the small one's reply also tells that the others' will not come.
 
 use std::time::Duration;
 

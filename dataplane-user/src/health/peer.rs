@@ -172,7 +172,8 @@ impl Peer {
         here || path.drained_at_peer
     }
 
-    /// The peer's entries for the kernel, and the MTU of the paths in use if that is less than ours.
+    /// The peer's entries for the kernel, and the MTU of the paths in use if that is less than
+    /// ours.
     pub fn forwarding(&self, local: &Local) -> (Vec<Route>, Option<u16>) {
         let shares = self.shares(local);
         let wanted = self.wanted_mtu(local);

@@ -31,7 +31,10 @@ impl Drop for Server {
 /// Listens on the current runtime.
 pub fn serve(listen: SocketAddr, calls: mpsc::Sender<Call>) -> Result<Server> {
     let listener = std::net::TcpListener::bind(listen).with_context(|| {
-        format!("metrics.listen = \"{listen}\": cannot listen; choose a free port on an address of this node")
+        format!(
+            "metrics.listen = \"{listen}\": cannot listen; choose a free port on an address of \
+             this node"
+        )
     })?;
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
@@ -68,7 +71,8 @@ async fn attend(mut stream: TcpStream, calls: Arc<Mutex<mpsc::Sender<Call>>>) ->
         Err(error) => ("400 Bad Request", format!("{error:#}\n")),
     };
     let mut response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {}; charset=utf-8\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        "HTTP/1.1 {status}\r\nContent-Type: {}; charset=utf-8\r\nContent-Length: \
+         {}\r\nConnection: close\r\n\r\n",
         prometheus::TEXT_FORMAT,
         body.len()
     );

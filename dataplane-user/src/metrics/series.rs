@@ -85,7 +85,7 @@ fn node(series: &mut Series, snapshot: &Snapshot) {
             "Frames dropped, by reason.",
         );
     }
-    for (kind, &count) in &snapshot.counters {
+    for (kind, &count) in &snapshot.activity {
         series.with(&[("kind", kind)]).add(
             "activity_total",
             count as f64,
@@ -104,12 +104,12 @@ fn rails(series: &mut Series, snapshot: &Snapshot) {
                 "The rail's speed.",
             )
             .add(
-                "rail_sent_bytes_total",
+                "rail_tx_bytes_total",
                 rail.tx_bytes as f64,
                 "Bytes sent on the rail.",
             )
             .add(
-                "rail_received_bytes_total",
+                "rail_rx_bytes_total",
                 rail.rx_bytes as f64,
                 "Bytes received on the rail.",
             );
@@ -189,7 +189,7 @@ fn worst_paths(series: &mut Series, peers: &[&Peer]) {
                 "The fraction of striped bytes that the path is given.",
             )
             .add(
-                "path_sent_bytes_total",
+                "path_tx_bytes_total",
                 path.tx_bytes as f64,
                 "Bytes sent on the path.",
             );
@@ -296,7 +296,7 @@ mod tests {
     fn the_manual_and_the_alerts_name_only_real_metrics_and_the_manual_all() {
         let mut snapshot = cluster(1, 1, 0);
         snapshot.drops.insert("no_path".into(), 0);
-        snapshot.counters.insert("probes".into(), 0);
+        snapshot.activity.insert("probes".into(), 0);
         let names = |text: &str| -> std::collections::BTreeSet<String> {
             let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
             words

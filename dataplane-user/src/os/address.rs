@@ -21,6 +21,13 @@ pub struct Address {
     pub tentative: bool,
 }
 
+impl Address {
+    /// Every device has such an IPv6 address, all in one subnet.
+    pub fn is_link_local(&self) -> bool {
+        matches!(self.net.addr(), IpAddr::V6(ip) if ip.is_unicast_link_local())
+    }
+}
+
 impl Netlink {
     pub fn addresses(&self) -> io::Result<Vec<Address>> {
         let read = |reply| {

@@ -67,7 +67,8 @@ pub fn query<const WORDS: usize>(device: &str, command: u32) -> io::Result<[u32;
         },
     };
     let socket = UnixDatagram::unbound()?;
-    // SAFETY: `request` names a device and points to `words`, which the caller sized for the command.
+    // SAFETY: `request` names a device and points to `words`, which the caller sized for the
+    // command.
     nix::errno::Errno::result(unsafe {
         libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request)
     })?;

@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use braid_maps::{Rate, VlanId};
 
-/// Spells out whatever a terminal or a log would act on. All text from the network goes through here.
+/// Spells out whatever a terminal or a log would act on. All text from the network goes through
+/// here.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {

@@ -268,7 +268,8 @@ mod tests {
         fail(&mut snapshot, |_, path| {
             path.rail == "eth2" && path.vlan.is_some_and(|vlan| vlan.get() > 102)
         });
-        let line = "2000 paths over eth2 (VLAN 103-104) to n2, n3, n4 and 997 more are down: no reply to probes";
+        let line = "2000 paths over eth2 (VLAN 103-104) to n2, n3, n4 and 997 more are \
+         down: no reply to probes";
         assert_verdict(&snapshot, Level::Degraded, &[line]);
     }
 

@@ -152,7 +152,8 @@ impl Capture {
         message.msg_iovlen = 1;
         message.msg_control = (&raw mut control).cast();
         message.msg_controllen = size_of::<Control>() as _;
-        // SAFETY: the message points to live buffers of the lengths given; an IoSliceMut is an iovec.
+        // SAFETY: the message points to live buffers of the lengths given; an IoSliceMut is an
+        // iovec.
         let length =
             unsafe { libc::recvmsg(self.0.as_raw_fd(), &raw mut message, libc::MSG_DONTWAIT) };
         let length = match Errno::result(length) {

@@ -43,8 +43,8 @@ pub struct Iperf {
 }
 
 impl Host {
-    /// Pings three times in quick succession, unless `flags` such as `-c 100 -s 8000` say otherwise.
-    /// Lost replies are not an error.
+    /// Pings three times in quick succession, unless `flags` such as `-c 100 -s 8000` say
+    /// otherwise. Lost replies are not an error.
     pub fn ping(&self, address: IpAddr, flags: &str) -> Result<Ping> {
         let mut ping = self.command("ping");
         ping.env("LC_ALL", "C");

@@ -133,7 +133,8 @@ impl Plan {
         }
         writeln!(
             f,
-            "Zero-load latency in µs, mean (worst), for {FRAME_BYTES} bytes and {SWITCH_DELAY_US} µs a switch"
+            "Zero-load latency in µs, mean (worst), for {FRAME_BYTES} bytes and {SWITCH_DELAY_US} \
+             µs a switch"
         )?;
         for (switching, figures) in self.metrics.latency.iter().rev() {
             let cell = |figure: &Latency| format!("{:.1} ({:.1})", figure.mean_us, figure.max_us);
@@ -164,7 +165,8 @@ impl Plan {
         let mut notes = Vec::new();
         if m.longer_routes > 0 {
             notes.push(format!(
-                "{} routes are longer than the shortest, {cause}. The mean is {:.4} times the shortest.",
+                "{} routes are longer than the shortest, {cause}. The mean is {:.4} times the \
+                 shortest.",
                 m.longer_routes, m.stretch
             ));
         }

@@ -39,7 +39,8 @@ pub fn check_macs(cabling: &Cabling, fabric: &Fabric) -> Result<()> {
         let key = ["left_mac", "right_mac"][plug.0 % 2];
         let Some(mac) = cabling.end(plug).mac else {
             bail!(
-                "line {line}: switch-tagged mode needs the MAC address of {port:?}; add {key}=\"...\""
+                "line {line}: switch-tagged mode needs the MAC address of {port:?}; add \
+                 {key}=\"...\""
             );
         };
         ensure!(

@@ -16,7 +16,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// A command that does not end, such as a daemon that should have refused to start, is an error.
+    /// A command that does not end, such as a daemon that should have refused to start, is an
+    /// error.
     pub fn of(mut command: Command) -> Result<Self> {
         let (out, err) = (
             tempfile::NamedTempFile::new()?,

@@ -81,7 +81,8 @@ fn frames_reach_just_whom_they_should(lab: &Lab, broadcast_copies: u64) -> Resul
         Ok(allowed.keys().all(|key| arrived.contains_key(key)))
     })?;
     for &(own, _) in &ports {
-        // Where the plan lets a broadcast arrive by two ways, one of them may lead back to its sender.
+        // Where the plan lets a broadcast arrive by two ways, one of them may lead back to its
+        // sender.
         allowed.insert([own, Mac::BROADCAST, own], broadcast_copies - 1);
     }
     arrived.retain(|key, count| Some(&*count) > allowed.get(key));

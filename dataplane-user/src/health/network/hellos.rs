@@ -103,8 +103,8 @@ impl Network {
         }
     }
 
-    /// Sends our hello to one peer if we owe it, on each path by which it has reached us. This waits
-    /// for the tick, so that one answer serves the hellos of all its paths.
+    /// Sends our hello to one peer if we owe it, on each path by which it has reached us. This
+    /// waits for the tick, so that one answer serves the hellos of all its paths.
     pub(super) fn answer_hello(&mut self, now: Moment, mac: Mac) {
         let Some(peer) = self
             .peers
@@ -194,8 +194,9 @@ impl Network {
             peer.heard_at_home = now;
         }
 
-        // A path is no more than a claim until it answers probes. A peer that answers them will soon
-        // show whether another epoch is real, and one that does not may have come back on other paths.
+        // A path is no more than a claim until it answers probes. A peer that answers them will
+        // soon show whether another epoch is real, and one that does not may have come back on
+        // other paths.
         let may_offer = !is_other_epoch || !peer.is_reachable();
         let was_crowded = peer.has_too_many_paths;
         let new_slot = if may_offer && peer.paths.iter().all(|path| path.id != id) {

@@ -52,7 +52,8 @@ pub struct Network {
     plain_is_stale: bool,
     schedule: hellos::Schedule,
     pacers: [Pacer; limits::RAILS],
-    /// Lanes on which a path has failed (false) or returned (true), with the time of the last sweep.
+    /// Lanes on which a path has failed (false) or returned (true), with the time of the last
+    /// sweep.
     sweeps: BTreeMap<(Lane, bool), (bool, Moment)>,
     next_census: Moment,
     serial: u16,
@@ -251,7 +252,8 @@ impl Network {
         self.settle_plain(now);
     }
 
-    /// Chooses anew where broadcasts and plain hosts' frames go, if anything that decides it has changed.
+    /// Chooses anew where broadcasts and plain hosts' frames go, if anything that decides it has
+    /// changed.
     pub fn settle_plain(&mut self, now: Moment) {
         if !std::mem::take(&mut self.plain_is_stale) {
             return;
@@ -268,7 +270,8 @@ impl Network {
             .domains
             .elect(&self.local, |rail| reaching[usize::from(rail)]);
         for peer in self.peers() {
-            // With a plan, the home VLAN need not be among a peer's paths, and then only hellos show that it works.
+            // With a plan, the home VLAN need not be among a peer's paths, and then only hellos
+            // show that it works.
             let hears_home = now - peer.heard_at_home < self.periods.hello * 3
                 && peer.paths.iter().all(|path| path.is_up() || path.is_new());
             if !hears_home {

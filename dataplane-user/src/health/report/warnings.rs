@@ -10,19 +10,22 @@ const WARNING_PERIODS: u32 = 5;
 
 pub fn clash(name: &str, mac: Mac) -> String {
     format!(
-        "MAC clash: node {name:?} also has {mac}, because their NICs have the same MACs; give one of them its own"
+        "MAC clash: node {name:?} also has {mac}, because their NICs have the same MACs; give one \
+         of them its own"
     )
 }
 
 pub fn too_many_peers(limit: usize) -> String {
     format!(
-        "the limit of {limit} peers is reached: newcomers are served as plain hosts; raise max-peers"
+        "the limit of {limit} peers is reached: newcomers are served as plain hosts; raise \
+         max-peers"
     )
 }
 
 pub fn too_many_paths(peer: &Peer) -> String {
     format!(
-        "peer {:?} offers more than {} paths, and the rest are refused: list fewer VLANs, or use a plan",
+        "peer {:?} offers more than {} paths, and the rest are refused: list fewer VLANs, or use \
+         a plan",
         peer.name(),
         limits::PATHS
     )

@@ -1,6 +1,7 @@
 //! Who becomes a peer, and who stops being one.
 
 use braid_maps::limits;
+use braid_maps::wire::kind;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -124,6 +125,30 @@ fn replays_do_not_keep_a_dead_path_up_or_bring_a_departed_peer_back() {
     world.set_cut(1, 1, true);
     replay(&mut world);
     assert!(world.nodes[0].routes.is_empty() && names(&world, 0).is_empty());
+}
+
+#[test]
+fn replies_from_before_our_reboot_keep_no_dead_path_up() {
+    let mut world = World::settled(2);
+    world.tape = Some(Vec::new());
+    world.run(10 * SECOND);
+    let mut tape = world.tape.take().unwrap();
+    tape.retain(|(to, frame)| *to == 0 && frame.header().kind == kind::REPLY);
+    let first = tape[0].1.header().sent_ns;
+
+    // The new clock comes to the times of the recorded replies, which then look fresh.
+    world.reboot(0);
+    world.within(SECOND, World::is_all_up);
+    world.nodes[1].passes.fill(0);
+    world.within(5 * SECOND, |world| world.is(Down, 0, 1, 0));
+    world.nodes[0].clock.ns = first;
+    world.run(11 * SECOND);
+    let node = &mut world.nodes[0];
+    for (_, frame) in &tape {
+        let daemon = node.daemon.as_mut().unwrap();
+        let verdict = daemon.receive(node.clock, frame.rail, &frame.bytes);
+        assert_eq!(verdict, Err(braid_maps::Drop::Replayed));
+    }
 }
 
 #[test]

@@ -38,7 +38,8 @@ fn daemons_part(world: &mut World, time: Duration) -> f64 {
     world.nodes[0].sent_bytes.clear();
     world.run(time);
     let sent = |kind| world.nodes[0].sent_bytes.get(&kind).copied().unwrap_or(0);
-    // Each of our probes has its match in one of the peer's, and both get a reply that is no larger.
+    // Each of our probes has its match in one of the peer's, and both get a reply that is no
+    // larger.
     let replies = world.tape.take().unwrap_or_default().len() * 96;
     let bytes = sent(kind::HELLO) * world.nodes.len() + 2 * sent(kind::PROBE) + replies;
     bytes as f64 * 8.0 / time.as_secs_f64() / 1e9

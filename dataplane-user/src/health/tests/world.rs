@@ -1,7 +1,8 @@
 //! Nodes joined by one switch per rail, in virtual time.
 //!
 //! Each node has a stand-in for the kernel programs, which answers probes and keeps what the daemon
-//! writes. It vets nothing, so the daemon's own checks are all that stands between a frame and a peer.
+//! writes. It vets nothing, so the daemon's own checks are all that stands between a frame and a
+//! peer.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -49,7 +49,7 @@ static traffic: PerCpuArray<Traffic, { limits::RAILS }> = PerCpuArray::new();
 #[btf_map]
 static drops: PerCpuArray<Drops, 1> = PerCpuArray::new();
 #[btf_map]
-static counts: PerCpuArray<Counts, 1> = PerCpuArray::new();
+static activity: PerCpuArray<Counts, 1> = PerCpuArray::new();
 
 #[inline(always)]
 fn entry<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
@@ -115,7 +115,7 @@ pub fn report_active(peer: &Mac) {
 
 #[inline(always)]
 pub fn count(kind: Count) {
-    if let Some(counters) = entry(counts.get_ptr_mut(0)) {
+    if let Some(counters) = entry(activity.get_ptr_mut(0)) {
         counters.add(kind);
     }
 }

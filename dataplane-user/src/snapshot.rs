@@ -145,3 +145,31 @@ pub struct Event {
     pub state: Option<State>,
     pub cause: String,
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Event;
+    use crate::report::samples::cluster;
+
+    #[test]
+    fn the_manual_lists_every_field() {
+        let manual = include_str!("../../docs/commands.md");
+        let node = json!(cluster(1, 1, 0));
+        for (name, object) in [
+            ("node", &node),
+            ("rail", &node["rails"][0]),
+            ("peer", &node["peers"][0]),
+            ("path", &node["peers"][0]["paths"][0]),
+            ("event", &json!(Event::default())),
+        ] {
+            let row = manual
+                .lines()
+                .find(|it| it.starts_with(&format!("| {name}")));
+            for field in object.as_object().unwrap().keys() {
+                assert!(row.unwrap().contains(&format!("`{field}`")), "{field}");
+            }
+        }
+    }
+}

@@ -44,7 +44,7 @@ impl Daemon {
             peers,
             warnings: self.network.warnings(now()),
             drops,
-            activity: maps.counts()?,
+            activity: maps.activity()?,
             memory: with_memory.then(|| self.memory()).transpose()?,
         })
     }

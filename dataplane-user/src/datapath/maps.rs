@@ -79,7 +79,7 @@ pub struct Maps {
     active: Queue<MapData, Raw<Mac>>,
     traffic: PerCpuArray<MapData, Raw<Traffic>>,
     drops: PerCpuArray<MapData, Raw<Drops>>,
-    counts: PerCpuArray<MapData, Raw<Counts>>,
+    activity: PerCpuArray<MapData, Raw<Counts>>,
 }
 
 fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
@@ -112,7 +112,7 @@ impl Maps {
             active: take(ebpf, "active")?,
             traffic: take(ebpf, "traffic")?,
             drops: take(ebpf, "drops")?,
-            counts: take(ebpf, "counts")?,
+            activity: take(ebpf, "activity")?,
         })
     }
 
@@ -285,11 +285,11 @@ impl Maps {
             .collect())
     }
 
-    pub fn counts(&self) -> Result<BTreeMap<String, u64>> {
+    pub fn activity(&self) -> Result<BTreeMap<String, u64>> {
         Ok(Counts::NAMES
             .iter()
             .map(ToString::to_string)
-            .zip(sum(&self.counts, 0)?)
+            .zip(sum(&self.activity, 0)?)
             .collect())
     }
 }

@@ -153,7 +153,7 @@ impl Rig {
     pub fn moved(&mut self) -> String {
         let maps = &self.datapath.maps;
         let mut counters = maps.drops().unwrap();
-        counters.extend(maps.counts().unwrap());
+        counters.extend(maps.activity().unwrap());
         for rail in [0, 1] {
             let traffic = maps.traffic(rail).unwrap();
             counters.insert(format!("rx{rail}"), traffic.rx_bytes);

@@ -48,7 +48,7 @@ fn bpftool_shows_the_names_of_fields() {
             ("flows", r#""destination_port": 2"#),
             ("traffic", r#""rx_bytes": "#),
             ("drops", r#""no_path": "#),
-            ("counts", r#""probes_sent": "#),
+            ("activity", r#""probes_sent": "#),
         ] {
             let pin = format!("{PINS}/maps/{map}");
             let mut bpftool = Command::new("bpftool");

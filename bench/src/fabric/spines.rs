@@ -53,10 +53,16 @@ fn run(bench: &mut Bench) -> Result<()> {
             chart.to_svg()
         })?;
     }
-    match bench.case("dead", dead_spine) {
-        Some(chart) => bench.chart("dead-spine", || chart.to_svg()),
-        None => Ok(()),
-    }
+    let charts = CONGESTION_CONTROLS.map(|congestion| {
+        bench.case(&format!("dead/{congestion}"), |case| {
+            dead_spine(case, congestion)
+        })
+    });
+    let both = charts.into_iter().flatten().reduce(|mut first, second| {
+        first.lines.extend(second.lines);
+        first
+    });
+    both.map_or(Ok(()), |chart| bench.chart("dead-spine", || chart.to_svg()))
 }
 
 fn fabric(case: &Case, spines: usize) -> Result<Lab> {
@@ -66,10 +72,10 @@ fn fabric(case: &Case, spines: usize) -> Result<Lab> {
 }
 
 /// One stream from each node of the first leaf to its twin on the second.
-fn left_to_right(lab: &Lab, congestion: Option<&'static str>) -> Result<Vec<Stream>> {
+fn left_to_right(lab: &Lab, congestion: &'static str) -> Result<Vec<Stream>> {
     let (left, right) = lab.hosts().split_at(HOSTS_PER_LEAF);
     let tcp = Tcp {
-        congestion,
+        congestion: Some(congestion),
         ..Tcp::default()
     };
     let start = |(from, to)| Stream::start_with(from, to, tcp);
@@ -86,7 +92,7 @@ fn scaling(case: &mut Case, spines: usize) -> Result<Vec<f64>> {
     let mut plain_sampler = Sampler::new(&plain_streams);
     let mut rates = Vec::new();
     for congestion in CONGESTION_CONTROLS {
-        let streams = left_to_right(&lab, Some(congestion))?;
+        let streams = left_to_right(&lab, congestion)?;
         pause(WARM_UP)?;
         let mut sampler = Sampler::new(&streams);
         let [rate] = case.side_by_side([()], |()| {
@@ -104,10 +110,10 @@ fn scaling(case: &mut Case, spines: usize) -> Result<Vec<f64>> {
     Ok(rates)
 }
 
-fn dead_spine(case: &mut Case) -> Result<LineChart> {
+fn dead_spine(case: &mut Case, congestion: &'static str) -> Result<LineChart> {
     const SPINES: usize = 4;
     let lab = fabric(case, SPINES)?;
-    let streams = left_to_right(&lab, None)?;
+    let streams = left_to_right(&lab, congestion)?;
     pause(WARM_UP)?;
     let mut sampler = Sampler::new(&streams);
     let mut events = Vec::new();
@@ -137,7 +143,7 @@ fn dead_spine(case: &mut Case) -> Result<LineChart> {
         title: format!("One of {all} spines dies silently under eight streams"),
         x_axis: "seconds".into(),
         y_axis: "Mb/s".into(),
-        lines: vec![Series::new("received", samples.iter().map(Sample::point))],
+        lines: vec![Series::new(congestion, samples.iter().map(Sample::point))],
         events,
     })
 }

@@ -30,8 +30,9 @@ static routes: HashMap<BlockKey, Route, BY_PEERS, ON_DEMAND> = HashMap::new();
 static states: HashMap<BlockKey, State, BY_PEERS, ON_DEMAND> = HashMap::new();
 #[btf_map]
 static nonces: HashMap<BlockKey, Nonces, BY_PEERS, ON_DEMAND> = HashMap::new();
+/// Its size is fixed, since a packet is delivered twice if its copies meet two copies of this map.
 #[btf_map]
-static windows: HashMap<Mac, Window, BY_PEERS, ON_DEMAND> = HashMap::new();
+static windows: HashMap<Mac, Window, { limits::PEERS as usize }, ON_DEMAND> = HashMap::new();
 /// For all senders that are not peers.
 #[btf_map]
 static shared_window: Array<Window, 1> = Array::new();

@@ -48,7 +48,6 @@ impl Datapath {
             ("routes", blocks),
             ("states", blocks),
             ("nonces", blocks),
-            ("windows", max_peers),
             ("active", max_peers),
         ];
         let migration = Migration::plan(&pins, &sizes)?;

@@ -4,7 +4,7 @@ use std::fs;
 use std::mem::offset_of;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aya::maps::{Array, MapData, MapInfo, PerCpuArray};
 use braid_lab::{Cluster, Datagrams, Host, Lab, Stream};
 use braid_maps::{Drops, LAYOUT_VERSION, Route, Settings};
@@ -30,8 +30,7 @@ fn under_traffic(lab: &Lab, upgrade: impl FnOnce(&Host) -> Result<()>) -> Result
     flows_on()?;
     stream.finish()?;
     for datagrams in datagrams {
-        let report = datagrams.finish()?;
-        assert_eq!(report.lost, 0, "{report:?}\n{}", lab.report());
+        datagrams.finish_intact().with_context(|| lab.report())?;
     }
     Ok(())
 }
@@ -69,7 +68,7 @@ fn replace(host: &Host, map: &str, shape: &str, first_value: Option<&[u8]>) -> R
 
 #[test]
 fn a_change_of_max_peers_resizes_the_maps_and_loses_no_packet() -> Result<()> {
-    require!();
+    require!("ping");
     // Protected packets show whether the new programs number on from where the old ones stop.
     let lab = cluster().config(PROTECT_UDP).start(braid())?;
     under_traffic(&lab, |node| {
@@ -84,7 +83,7 @@ fn a_change_of_max_peers_resizes_the_maps_and_loses_no_packet() -> Result<()> {
 
 #[test]
 fn shorter_entries_of_an_earlier_release_are_extended_and_lose_no_packet() -> Result<()> {
-    require!("bpftool");
+    require!("bpftool", "ping");
     let lab = cluster().start(braid())?;
     under_traffic(&lab, |node| {
         let Entry(before) = settings_map(node)?.get(&0, 0)?;
@@ -108,7 +107,7 @@ fn shorter_entries_of_an_earlier_release_are_extended_and_lose_no_packet() -> Re
 
 #[test]
 fn a_daemon_that_cannot_read_the_maps_says_so_and_leaves_them_forwarding() -> Result<()> {
-    require!("bpftool");
+    require!("bpftool", "ping");
     let lab = cluster().start(braid())?;
     under_traffic(&lab, |node| {
         let assert_refuses = |cause: &str| {

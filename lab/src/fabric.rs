@@ -36,9 +36,9 @@ pub(crate) struct Fabric {
 
 impl Cluster {
     /// The speed of a fabric's fastest cables, at which a software switch keeps up with several.
-    pub const FABRIC_SPEED: Rate = Rate::from_mbps(20);
+    const FABRIC_SPEED: Rate = Rate::from_mbps(20);
     /// The probe interval that suits such slow cables.
-    pub const FABRIC_PROBE_INTERVAL: Duration = Duration::from_millis(200);
+    const FABRIC_PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
     /// The hosts, switches and cables of a cabling file, with speeds scaled down in proportion.
     /// The hosts are nodes that load the plan, or plain hosts if the switches do the tagging.

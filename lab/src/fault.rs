@@ -28,8 +28,6 @@ pub enum Fault {
     Loss(f64),
     /// Frames that carry more than this many bytes after the Ethernet header and tag vanish.
     DropLarger(u32),
-    /// The switch port has this MTU. Linux lets 4 more bytes pass, and whole bursts.
-    Mtu(u32),
     /// Both ends lose the carrier.
     CarrierLoss,
     /// The cable runs at this rate, and nobody is told.
@@ -55,7 +53,6 @@ impl fmt::Display for Fault {
             Self::DropFrom(host) => write!(f, "drops frames from {host}"),
             Self::Loss(percent) => write!(f, "loses {percent}% of frames"),
             Self::DropLarger(bytes) => write!(f, "drops frames over {bytes} bytes"),
-            Self::Mtu(bytes) => write!(f, "has an MTU of {bytes}"),
             Self::CarrierLoss => write!(f, "has no carrier"),
             Self::Rate(rate) => write!(f, "runs at {rate}"),
         }
@@ -160,15 +157,15 @@ fn replaces(side: usize, new: &Fault, old_side: usize, old: &Fault) -> bool {
 pub(crate) struct Settings {
     /// nftables commands that replace the cable's table.
     pub filter: String,
-    /// Arguments for `ip link set` on the switch side.
-    link: String,
+    /// The state that `ip link set` gives the switch side.
+    link: &'static str,
     rate: Option<Rate>,
 }
 
 impl Settings {
     pub fn of(lab: &Lab, cable: usize, faults: &Faults) -> Self {
         let cluster = &lab.cluster;
-        let (mut mtu, mut state, mut rate) = (cluster.mtu, "up", cluster.cables[cable].rate);
+        let (mut link, mut rate) = ("up", cluster.cables[cable].rate);
         let mut table = Table::new(lab, cable);
         let on_node = |plug: &Plug| plug.host.is_some_and(|host| cluster.hosts[host].runs_braid);
         if cluster.trunks && lab.wiring.plugs[cable].iter().any(on_node) {
@@ -186,14 +183,13 @@ impl Settings {
                 }),
                 Fault::DropLarger(bytes) => table
                     .drop_both_ways(|hook| format!("meta length > {}", bytes + hook.header_bytes)),
-                Fault::Mtu(bytes) => mtu = bytes,
-                Fault::CarrierLoss => state = "down",
+                Fault::CarrierLoss => link = "down",
                 Fault::Rate(new) => rate = Some(new),
             }
         }
         Self {
             filter: table.script(),
-            link: format!("mtu {mtu} {state}"),
+            link,
             rate,
         }
     }

@@ -224,7 +224,7 @@ impl Client {
         Ok(command)
     }
 
-    /// Adds a fault to the cables that [`Lab::find_cables`] finds, or with `None` restores them.
+    /// Adds a fault to the cables that `target` names, or with `None` restores them.
     pub fn fault(self, target: &str, fault: Option<Fault>) -> Result<()> {
         self.ask(&Request::Fault(target.into(), fault))
     }

@@ -47,7 +47,7 @@ pub use nix::sys::signal::Signal;
 pub use process::{Process, is_installed, is_root, stdout_of};
 pub use status::{PathStatus, PeerStatus, RailStatus, State, Status};
 pub use traffic::{
-    Capture, Connection, Datagrams, DatagramsReport, Exchange, Frame, Iperf, Meter, Ping,
-    RoundTrips, Sample, Sampler, Stream, StreamReport, Tcp, rate,
+    Capture, Connection, Datagrams, DatagramsReport, Exchange, Frame, Meter, Ping, RoundTrips,
+    Sample, Sampler, Stream, StreamReport, Tcp, rate,
 };
 pub use wait::{PATIENCE, catch_interrupts, check_interrupts, pause, wait_for, wait_until};

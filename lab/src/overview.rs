@@ -10,7 +10,7 @@ use crate::{Cables, Lab};
 impl Lab {
     /// The cables that a person means by `NAME` (all those of a host or switch), `NAME:PORT` or
     /// `NAME:NEIGHBOUR`.
-    pub fn find_cables(&self, target: &str) -> Result<Cables<'_>> {
+    pub(crate) fn find_cables(&self, target: &str) -> Result<Cables<'_>> {
         let cluster = &self.cluster;
         let Some((name, part)) =
             (target.rsplit_once(':')).filter(|_| cluster.find(target).is_err())

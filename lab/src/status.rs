@@ -47,8 +47,6 @@ pub struct PathStatus {
     pub vlan: Option<VlanId>,
     pub state: State,
     pub reason: Option<String>,
-    pub rtt_us: Option<f64>,
-    pub loss: Option<f64>,
     pub mtu: Option<u32>,
     pub tx_bytes: u64,
     #[serde(flatten)]

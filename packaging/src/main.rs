@@ -23,7 +23,6 @@ const FILES: &[(&str, &str)] = &[
         "packaging/prometheus/alerts.yml",
         "share/doc/braid/examples",
     ),
-    ("packaging/prometheus", "share/doc/braid/examples"),
     ("packaging/copyright", "share/doc/braid"),
     ("LICENSE-APACHE", "share/doc/braid"),
     ("LICENSE-MIT", "share/doc/braid"),

@@ -50,7 +50,6 @@ const TEST: &[Tool] = &[
     ("prometheus", "prometheus"),
     ("prometheus", "promtool"),
     ("systemd", "systemd-analyze"),
-    ("tcpdump", "tcpdump"),
 ];
 
 const BENCH: &[Tool] = &[

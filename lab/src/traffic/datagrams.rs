@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -12,10 +12,12 @@ use socket2::{Domain, Socket, Type};
 
 use super::ports;
 use super::workers::{Stop, Worker};
-use crate::{Host, Meter};
+use crate::{Host, Meter, wait_until};
 
-/// After the last datagram is sent, the receiver ends at a silence this long.
-const STRAGGLERS: Duration = Duration::from_millis(200);
+/// How often an idle receiver looks whether it is to end.
+const POLL: Duration = Duration::from_millis(50);
+/// Datagrams that have not come this long after the last was sent count as lost.
+const STRAGGLERS: Duration = Duration::from_secs(1);
 /// Enough that a receiver which is off the CPU for seconds loses nothing.
 const RECEIVE_BUFFER: usize = 16 << 20;
 
@@ -31,8 +33,6 @@ pub struct DatagramsReport {
     pub sent: u64,
     pub lost: u64,
     pub doubled: u64,
-    /// Datagrams that came straight after one with a higher number.
-    pub reordered: u64,
 }
 
 impl Deref for Datagrams {
@@ -62,7 +62,7 @@ impl Datagrams {
         let (receiving, sending) = (to.enter(open)?, from.enter(open)?);
         ports::bind(&receiving, address)?;
         setsockopt(&receiving, sockopt::RcvBufForce, &RECEIVE_BUFFER)?;
-        receiving.set_read_timeout(Some(STRAGGLERS))?;
+        receiving.set_read_timeout(Some(POLL))?;
         address.set_port(ports::port_of(&receiving)?);
         sending.set_broadcast(true)?;
 
@@ -88,12 +88,23 @@ impl Datagrams {
     }
 
     pub fn finish(mut self) -> Result<DatagramsReport> {
-        let sent = self.sender.finish()?;
+        let (sent, end) = (self.sender.finish()?, Instant::now());
+        wait_until("the last datagrams", || {
+            Ok(self.meter.total() >= sent || end.elapsed() > STRAGGLERS)
+        })?;
         Ok(DatagramsReport::new(sent, self.receiver.finish()?))
+    }
+
+    /// Fails unless every datagram has arrived once. Returns their number.
+    pub fn finish_intact(self) -> Result<u64> {
+        let report = self.finish()?;
+        let is_intact = report.sent > 0 && (report.lost, report.doubled) == (0, 0);
+        ensure!(is_intact, "datagrams were lost or doubled: {report:?}");
+        Ok(report.sent)
     }
 }
 
-/// The numbers of the datagrams, in the order of their arrival.
+/// The numbers of the datagrams.
 fn receive(mut socket: &Socket, meter: &Meter, stop: &Stop, size: usize) -> Result<Vec<u64>> {
     let mut numbers = Vec::new();
     let mut datagram = vec![0; size + 1];
@@ -123,7 +134,6 @@ fn receive(mut socket: &Socket, meter: &Meter, stop: &Stop, size: usize) -> Resu
 impl DatagramsReport {
     fn new(sent: u64, mut numbers: Vec<u64>) -> Self {
         let arrived = numbers.len() as u64;
-        let reordered = numbers.windows(2).filter(|pair| pair[1] < pair[0]).count() as u64;
         numbers.sort_unstable();
         numbers.dedup();
         let distinct = numbers.len() as u64;
@@ -131,7 +141,6 @@ impl DatagramsReport {
             sent,
             lost: sent - distinct,
             doubled: arrived - distinct,
-            reordered,
         }
     }
 }
@@ -141,8 +150,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lost_doubled_and_reordered_datagrams_are_told_apart() {
+    fn lost_and_doubled_datagrams_are_told_apart() {
         let report = DatagramsReport::new(7, vec![0, 2, 1, 3, 3, 3]);
-        assert_eq!((report.lost, report.doubled, report.reordered), (3, 2, 1));
+        assert_eq!((report.lost, report.doubled), (3, 2));
     }
 }

@@ -22,7 +22,7 @@ pub use meter::Meter;
 pub use sampler::{Sample, Sampler};
 pub use stream::{Stream, StreamReport};
 pub use tcp::{Connection, Tcp};
-pub use tools::{Iperf, Ping};
+pub use tools::Ping;
 
 /// The rate at which `bytes` take `time`.
 pub fn rate(bytes: u64, time: Duration) -> Rate {

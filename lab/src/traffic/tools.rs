@@ -4,16 +4,15 @@ use std::fs::{self, File};
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use braid_maps::Rate;
 use serde_json::Value;
 
-use crate::{Host, Process, wait_until};
+use crate::{Host, PATIENCE, Process, wait_until};
 
 /// The summary of a run of `ping`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ping {
-    pub sent: u32,
     pub received: u32,
     pub duplicates: u32,
 }
@@ -26,20 +25,10 @@ impl Ping {
             part.split(' ').next()?.parse().ok()
         };
         Some(Self {
-            sent: count("transmitted")?,
             received: count("received")?,
             duplicates: count("duplicates").unwrap_or(0),
         })
     }
-}
-
-/// The result of a TCP run of `iperf3`.
-#[derive(Clone, Debug)]
-pub struct Iperf {
-    /// As the receiver saw it.
-    pub rate: Rate,
-    pub retransmitted: u64,
-    pub json: Value,
 }
 
 impl Host {
@@ -55,6 +44,18 @@ impl Host {
             .with_context(|| format!("ping failed: {}", String::from_utf8_lossy(&output.stderr)))
     }
 
+    /// Pings until `count` replies have come, and fails if any came twice. Without a deadline, ping
+    /// would wait only some milliseconds for the last of them.
+    pub fn wait_for_pings(&self, address: IpAddr, count: u32, flags: &str) -> Result<()> {
+        let patience = PATIENCE.as_secs();
+        let ping = self.ping(address, &format!("-c {count} -w {patience} {flags}"))?;
+        ensure!(
+            ping.received >= count && ping.duplicates == 0,
+            "{count} pings to {address} with {flags:?} gave {ping:?}"
+        );
+        Ok(())
+    }
+
     /// Pings until a reply comes.
     pub fn wait_until_reaches(&self, address: IpAddr) -> Result<()> {
         let what = format!("{} to reach {address}", self.name());
@@ -65,7 +66,8 @@ impl Host {
     }
 
     /// Runs iperf3 from this host to `address` on `server`, with client flags such as `-t 2 -P 4`.
-    pub fn iperf3(&self, server: &Host, address: IpAddr, flags: &str) -> Result<Iperf> {
+    /// Returns the rate that the receiver saw.
+    pub fn iperf3(&self, server: &Host, address: IpAddr, flags: &str) -> Result<Rate> {
         static RUNS: AtomicU16 = AtomicU16::new(0);
         let port = 5201 + RUNS.fetch_add(1, Ordering::Relaxed) % 10_000;
         let log = server.file(&format!("iperf3-{port}.log"));
@@ -79,13 +81,8 @@ impl Host {
 
         let client = format!("iperf3 --json --client {address} --port {port} {flags}");
         let json: Value = serde_json::from_str(&self.run(&client)?)?;
-        let end = &json["end"];
-        let bps = end["sum_received"]["bits_per_second"].as_f64();
+        let bps = json["end"]["sum_received"]["bits_per_second"].as_f64();
         let bps = bps.with_context(|| format!("iperf3 failed: {}", json["error"]))?;
-        Ok(Iperf {
-            rate: Rate::from_bps(bps as u64),
-            retransmitted: end["sum_sent"]["retransmits"].as_u64().unwrap_or(0),
-            json,
-        })
+        Ok(Rate::from_bps(bps as u64))
     }
 }

@@ -7,29 +7,10 @@ use anyhow::Result;
 use braid_lab::{Cluster, Host, Lab};
 use braid_tests::{braid, require};
 
+use crate::checks::machine;
 use crate::outcome::{Outcome, as_nobody};
 
 const RUN: &str = "run --rail eth1 --rail eth2 --address 10.9.0.1/24";
-
-/// All that Braid may change on a node.
-fn machine(node: &Host) -> Result<String> {
-    let mut state = format!("{:?}\n", node.pins()?);
-    for command in [
-        "ip -d link",
-        "ip -4 address",
-        "ip -4 route show table all",
-        "tc qdisc",
-        "bridge fdb show state permanent",
-    ] {
-        state += &node.run(command)?;
-    }
-    // Multicast groups come and go as IPv6 starts.
-    Ok(state
-        .lines()
-        .filter(|line| !line.starts_with("33:33"))
-        .collect::<Vec<_>>()
-        .join("\n"))
-}
 
 #[track_caller]
 fn assert_refused(
@@ -60,7 +41,7 @@ fn a_missing_nic_is_named_beside_those_that_exist() -> Result<()> {
 
 #[test]
 fn loopback_is_no_rail() -> Result<()> {
-    assert_refused(&["lo", "Ethernet"], |_, node| {
+    assert_refused(&["lo is not an Ethernet NIC"], |_, node| {
         Ok(node.braid_command("run --rail lo"))
     })
 }

@@ -99,3 +99,23 @@ pub fn assert_all_hear_each_once(lab: &Lab) -> Result<()> {
     }
     Ok(())
 }
+
+/// All that Braid may change on a node.
+pub fn machine(node: &Host) -> Result<String> {
+    let mut state = format!("{:?}\n", node.pins()?);
+    for command in [
+        "ip -d link",
+        "ip -4 address",
+        "ip -4 route show table all",
+        "tc qdisc",
+        "bridge fdb show state permanent",
+    ] {
+        state += &node.run(command)?;
+    }
+    // Multicast groups come and go as IPv6 starts.
+    Ok(state
+        .lines()
+        .filter(|line| !line.starts_with("33:33"))
+        .collect::<Vec<_>>()
+        .join("\n"))
+}

@@ -41,6 +41,10 @@ fn the_demo_reports_every_phase_and_leaves_only_its_chart() -> Result<()> {
     ] {
         assert!(row(phase)?.0 <= 42, "{output}");
     }
+    assert!(
+        row("both rails up")?.0 + row("rail 2 restored")?.0 > 0,
+        "{output}"
+    );
     let (rate, stall) = row("rail 2 cut too")?;
     assert!(rate == 0 && stall >= 100, "{output}");
     assert!(output.contains("arrived intact"), "{output}");

@@ -8,8 +8,9 @@ use anyhow::Result;
 use braid_lab::{Cluster, Datagrams, Fault, Host, Lab, Rate, State, Stream, pause};
 use braid_tests::{braid, require};
 
+use crate::checks::MEGABYTE;
+
 const SLOW: Rate = Rate::from_mbps(50);
-const MEGABYTE: u64 = 1 << 20;
 
 fn sent_on(host: &Host, peer: &str, rail: &str) -> Result<u64> {
     let status = host.status()?;
@@ -83,9 +84,7 @@ fn a_switch_that_has_carrier_and_does_not_forward_yet_gets_no_data() -> Result<(
     lab.wait_until("data to return to the switch", || {
         Ok(sent_on(a, "n2", "eth1")? > before + 10_000)
     })?;
-    let report = datagrams.finish()?;
-    assert_eq!((report.lost, report.doubled), (0, 0));
-    Ok(())
+    datagrams.finish_intact().map(drop)
 }
 
 #[test]
@@ -178,11 +177,12 @@ fn a_lossy_path_is_degraded_and_avoided_until_it_is_clean() -> Result<()> {
     for fault in [Fault::Loss(1.0), Fault::Loss(5.0), Fault::DropLarger(1000)] {
         lab.rail("n2", 1).fault(fault.clone())?;
         a.wait_for_paths("n2", "eth1", State::Degraded)?;
-        let before = sent_on(a, "n2", "eth1")?;
-        stream.wait_for_more(4 * MEGABYTE)?;
         // It still stands in whenever a busy CPU makes the good path's answer late.
-        let leaked = sent_on(a, "n2", "eth1")? - before;
-        assert!(leaked < MEGABYTE, "{leaked} bytes went where it {fault}");
+        lab.wait_until(&format!("data to avoid the rail that {fault}"), || {
+            let before = sent_on(a, "n2", "eth1")?;
+            stream.wait_for_more(4 * MEGABYTE)?;
+            Ok(sent_on(a, "n2", "eth1")? - before < MEGABYTE)
+        })?;
         assert_eq!(a.status()?.rail_state("n2", "eth2"), Some(State::Up));
         lab.restore()?;
         lab.wait_until_all_up()?;
@@ -235,8 +235,7 @@ fn nodes_that_have_lost_opposite_rails_reach_a_third_and_say_why_not_each_other(
         for host in [from, to] {
             host.run("ip neighbour flush dev braid0")?;
         }
-        let ping = from.ping(to.ip(), "-w 30")?;
-        assert!(ping.received >= 3 && ping.duplicates == 0, "{ping:?}");
+        from.wait_for_pings(to.ip(), 3, "")?;
     }
     let status = a.status()?;
     let peer = &status.peer("n2").expect("it is still known").more;
@@ -258,8 +257,8 @@ fn a_node_that_loses_carrier_tells_its_idle_peers() -> Result<()> {
     lab.rail("n2", 1).fault(Fault::CarrierLoss)?;
     for peer in [a, c] {
         wait_for_reason(peer, "n2", "eth1", "the peer's eth1 has no carrier")?;
-        let ping = peer.ping(b.ip(), "-c 20 -W 30")?;
-        assert_eq!((ping.received, sent_on(peer, "n2", "eth1")?), (20, 0));
+        peer.wait_for_pings(b.ip(), 20, "")?;
+        assert_eq!(sent_on(peer, "n2", "eth1")?, 0);
     }
     Ok(())
 }

@@ -42,8 +42,7 @@ pub fn ignore_vlan_offload(cluster: Cluster) -> Result<()> {
             }
         }
         assert_stripes(&lab, a, b)?;
-        let ping = a.ping(b.ip(), "-c 10 -s 1472 -W 30")?;
-        assert_eq!((ping.received, ping.duplicates), (10, 0), "{states:?}");
+        a.wait_for_pings(b.ip(), 10, "-s 1472")?;
 
         for destination in [Mac::BROADCAST, b.mac("braid0")?] {
             wire.send(&Frame {
@@ -199,7 +198,11 @@ fn what_a_network_manager_undoes_is_repaired_with_one_log_line() -> Result<()> {
     ip(a, &["link set eth1 down", "link set eth1 up"])?;
     lab.wait_until_all_up()?;
     assert_stripes(&lab, a, b)?;
-    assert_eq!(repairs(a).len(), harms.len(), "{}", a.log());
+    // Repairs are told late and together, so only the next line shows that this needed none.
+    strip_program(a, "eth2")?;
+    lab.wait_until("one more repair", || Ok(repairs(a).len() > harms.len()))?;
+    let last = &repairs(a)[harms.len()];
+    assert!(last.ends_with("repaired the program on eth2"), "{last}");
     Ok(())
 }
 
@@ -288,7 +291,7 @@ fn the_configs_mtu_raises_the_rails_until_down() -> Result<()> {
         [mtu("braid0")?, mtu("eth1")?, mtu("eth2")?],
         [8000, 8000, 9000].map(Some)
     );
-    assert_eq!(a.ping(b.ip(), "-M do -s 7972 -W 30")?.received, 3);
+    a.wait_for_pings(b.ip(), 3, "-M do -s 7972")?;
     a.restart()?;
     a.braid("down")?;
     assert_eq!([mtu("eth1")?, mtu("eth2")?], [1500, 9000].map(Some));

@@ -1,6 +1,6 @@
 //! The lab itself, on plain links: every other test trusts its faults and its measurements.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use braid_lab::{
@@ -9,7 +9,10 @@ use braid_lab::{
 };
 use braid_tests::{braid, require};
 
-const EXPERIMENTAL: u16 = 0x88b6;
+use crate::checks::EXPERIMENT;
+
+/// Frames that have not come after such a silence count as dropped.
+const SILENCE: Duration = Duration::from_millis(400);
 
 fn plain(cluster: Cluster) -> Result<Lab> {
     let lab = cluster.build(braid())?;
@@ -22,7 +25,7 @@ fn frame(from: &Host, vlan: Option<u16>, size: usize) -> Result<Frame> {
         destination: Mac::BROADCAST,
         source: from.mac("eth1")?,
         vlan: vlan.and_then(VlanId::new),
-        ethertype: EXPERIMENTAL,
+        ethertype: EXPERIMENT,
         payload: vec![7; size],
     })
 }
@@ -34,12 +37,14 @@ fn delivered(from: &Host, to: &Host, frame: &Frame, count: usize) -> Result<usiz
         Capture::incoming(to, "eth1")?,
     );
     (0..count).try_for_each(|_| sender.send(frame))?;
-    let mut arrived = 0;
+    let (mut arrived, mut latest) = (0, Instant::now());
     wait_until("the frames to stop coming", || {
-        std::thread::sleep(Duration::from_millis(50));
+        let is_silent = latest.elapsed() > SILENCE;
         let new = receiver.take()?.iter().filter(|got| *got == frame).count();
-        arrived += new;
-        Ok(new == 0 || arrived == count)
+        if new > 0 {
+            (arrived, latest) = (arrived + new, Instant::now());
+        }
+        Ok(is_silent && new == 0 || arrived == count)
     })?;
     Ok(arrived)
 }
@@ -89,15 +94,13 @@ fn size_faults_drop_only_large_frames() -> Result<()> {
     require!();
     let lab = plain(Cluster::new(2, 1).mtu(9000))?;
     let [a, b] = lab.first_hosts();
-    for (fault, dropped) in [(Fault::DropLarger(1500), 1501), (Fault::Mtu(1500), 1505)] {
-        lab.rail("n2", 1).fault(fault)?;
-        for vlan in [None, Some(101)] {
-            assert!(passes(a, b, vlan, 1500)? && passes(b, a, vlan, 1500)?);
-            assert!(!passes(a, b, vlan, dropped)?);
-        }
-        lab.restore()?;
-        assert!(passes(a, b, Some(101), 9000)?);
+    lab.rail("n2", 1).fault(Fault::DropLarger(1500))?;
+    for vlan in [None, Some(101)] {
+        assert!(passes(a, b, vlan, 1500)? && passes(b, a, vlan, 1500)?);
+        assert!(!passes(a, b, vlan, 1501)?);
     }
+    lab.restore()?;
+    assert!(passes(a, b, Some(101), 9000)?);
     Ok(())
 }
 
@@ -184,8 +187,7 @@ fn a_delay_line_delays_and_keeps_order_and_bursts() -> Result<()> {
     let address = (b.rail_ip(1), 0).into();
     let datagrams = Datagrams::start_with(a, b, address, 64, delay / 10)?;
     datagrams.wait_for_more(200)?;
-    let report = datagrams.finish()?;
-    assert_eq!((report.lost, report.doubled), (0, 0));
+    datagrams.finish_intact()?;
 
     let capture = Capture::incoming(b, "eth1")?;
     let stream = Stream::start_with(a, b, tcp)?;
@@ -215,8 +217,8 @@ fn ping_and_iperf3_run_between_plain_hosts() -> Result<()> {
     let lab = plain(cluster.plain_host("h1", "sw1").plain_host("h2", "sw2"))?;
     let [a, b] = lab.first_hosts();
     a.wait_until_reaches(b.ip6())?;
-    assert_eq!(a.ping(b.ip(), "")?.received, 3);
-    assert!(a.iperf3(b, b.ip(), "-n 5M")?.rate > Rate::default());
+    a.wait_for_pings(b.ip(), 3, "")?;
+    assert!(a.iperf3(b, b.ip(), "-n 5M")? > Rate::default());
     lab.cables_between("sw1", "sw2").fault(Fault::Cut)?;
     assert_eq!(a.ping(b.ip(), "-W0.1")?.received, 0);
     Ok(())

@@ -1,11 +1,10 @@
 //! Past the limits on peers and paths, and what a departed peer leaves behind.
 
 use anyhow::Result;
-use braid_lab::{Cluster, Datagrams, Fault, Host, Rate, State, Stream};
+use braid_lab::{Cluster, Datagrams, Fault, Host, State, Stream};
 use braid_tests::{braid, require};
 
-const SLOW: Rate = Rate::from_mbps(100);
-const MEGABYTE: u64 = 1 << 20;
+use crate::checks::{MEGABYTE, SLOW};
 
 #[test]
 fn past_the_peer_limit_a_newcomer_is_served_as_a_plain_host_with_a_warning() -> Result<()> {
@@ -30,13 +29,7 @@ fn past_the_peer_limit_a_newcomer_is_served_as_a_plain_host_with_a_warning() -> 
         stream.finish()?;
         let datagrams = Datagrams::start(from, to)?;
         datagrams.wait_for_more(100)?;
-        let report = datagrams.finish()?;
-        assert_eq!(
-            (report.lost, report.doubled),
-            (0, 0),
-            "from {}",
-            from.name()
-        );
+        datagrams.finish_intact()?;
     }
     for rail in [1, 2] {
         lab.rail("n3", rail).fault(Fault::Cut)?;

@@ -24,6 +24,7 @@ mod restarts;
 mod service;
 mod striping;
 mod switch_tagged;
+mod tap;
 mod trust;
 mod wiring;
 mod xdp;

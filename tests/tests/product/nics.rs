@@ -5,6 +5,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use braid_lab::{Capture, Cluster, Frame, Host, Lab, Mac, State, Stream, VlanId, stdout_of};
 use braid_tests::braid;
+
+use crate::checks::EXPERIMENT;
 use serde_json::Value;
 
 /// The guest has two cables for each model, with such a NIC on both ends.
@@ -90,12 +92,11 @@ fn stripe(from: &Host, to: &Host) -> Result<()> {
 
 /// Whether the first NIC of `to` lets in a frame of this VLAN for this MAC.
 fn admits(from: &Host, to: &Host, destination: Mac, vlan: Option<VlanId>) -> Result<bool> {
-    const EXPERIMENTAL: u16 = 0x88b6;
     let frame = |destination, vlan, mark| Frame {
         destination,
         source: Mac::new([2, 0, 0, 0, 0, 1]),
         vlan,
-        ethertype: EXPERIMENTAL,
+        ethertype: EXPERIMENT,
         payload: vec![mark; 60],
     };
     let (trial, marker) = (
@@ -198,8 +199,8 @@ fn xdp_is_asked_for(model: Model, mtu: u32, mode: &str) -> Result<()> {
         assert_eq!(reason.contains("refused"), mode == "tc", "{rail:?}");
         assert_eq!(b.link(&rail.device)?["mtu"], mtu);
     }
-    let full_frames = format!("-Mdo -W5 -s{}", mtu - 28);
-    assert_eq!(a.ping(b.ip(), &full_frames)?.received, 3);
+    let full_frames = format!("-Mdo -s{}", mtu - 28);
+    a.wait_for_pings(b.ip(), 3, &full_frames)?;
     stripe(a, b)?;
 
     b.braid("down")?;

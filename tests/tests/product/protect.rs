@@ -17,12 +17,6 @@ fn send(lab: &Lab, size: usize) -> Result<Datagrams> {
     Ok(datagrams)
 }
 
-fn assert_each_arrived_once(datagrams: Datagrams) -> Result<u64> {
-    let report = datagrams.finish()?;
-    assert_eq!((report.lost, report.doubled), (0, 0), "{report:?}");
-    Ok(report.sent)
-}
-
 /// The datagrams prefer one rail, so it takes a cut of each to be sure of hitting theirs.
 fn cut_each_rail(lab: &Lab, datagrams: &Datagrams) -> Result<()> {
     let [a] = lab.first_hosts();
@@ -40,7 +34,7 @@ fn outlive_cuts(lab: &Lab) -> Result<()> {
     // An odd size, so that the trailer straddles the words of a checksum.
     let datagrams = send(lab, 333)?;
     cut_each_rail(lab, &datagrams)?;
-    assert_each_arrived_once(datagrams)?;
+    datagrams.finish_intact()?;
     let [_, b] = lab.first_hosts();
     assert!(b.status()?.dropped("duplicate_copy") > 0);
     assert_eq!(b.counters()?.get("UdpInCsumErrors"), 0);
@@ -80,7 +74,7 @@ fn protection_outlives_restarts_and_a_dataplane_made_anew() -> Result<()> {
     let datagrams = send(&lab, 64)?;
     lab.nodes().try_for_each(Host::restart)?;
     cut_each_rail(&lab, &datagrams)?;
-    assert_each_arrived_once(datagrams)?;
+    datagrams.finish_intact()?;
 
     // Without its daemon the sender says no goodbye, so the receiver keeps the numbers it has seen.
     let [a] = lab.first_hosts();
@@ -96,8 +90,8 @@ fn a_packet_without_room_for_the_trailer_goes_once_and_is_counted() -> Result<()
     require!();
     let lab = Cluster::new(2, 2).config(RULE).start(braid())?;
     let [a] = lab.first_hosts();
-    let fits = assert_each_arrived_once(send(&lab, 1460)?)?;
-    let too_large = assert_each_arrived_once(send(&lab, 1461)?)?;
+    let fits = send(&lab, 1460)?.finish_intact()?;
+    let too_large = send(&lab, 1461)?.finish_intact()?;
     let status = a.status()?;
     assert_eq!(status.counted("protected"), fits);
     assert_eq!(status.counted("unprotected"), too_large);

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use braid_lab::{Cluster, Datagrams, Host, Stream, pause, stdout_of};
 use braid_tests::{braid, require};
 use serde_json::Value;
 
 use crate::bpf::{Hook, tcx_programs};
-use crate::checks::{SLOW, assert_stripes, wait_until_striped};
+use crate::checks::{SLOW, assert_stripes, machine, wait_until_striped};
 
 /// How many programs run on each rail and on the interface, if there is one.
 fn programs(node: &Host) -> Result<Vec<u32>> {
@@ -27,16 +27,8 @@ fn programs(node: &Host) -> Result<Vec<u32>> {
 
 /// All that Braid could leave behind.
 fn traces(node: &Host) -> Result<String> {
-    let files = (node.pins()?, node.run_dir().exists(), programs(node)?);
-    let shown = [
-        "ip -d link",
-        "ip -4 address",
-        "ip route",
-        "tc qdisc",
-        "bridge fdb",
-    ];
-    let shown = shown.map(|line| node.run(line)).into_iter();
-    Ok(format!("{files:?}\n{}", shown.collect::<Result<String>>()?))
+    let files = (node.run_dir().exists(), programs(node)?);
+    Ok(format!("{files:?}\n{}", machine(node)?))
 }
 
 fn refusal(node: &Host, flags: &str) -> String {
@@ -72,8 +64,7 @@ pub fn lose_nothing_to_restarts(cluster: Cluster) -> Result<()> {
     pause(Duration::from_millis(3500))?;
     wait_for_more(100)?;
     for flow in flows {
-        let report = flow.finish()?;
-        assert_eq!((report.lost, report.doubled), (0, 0), "{}", lab.report());
+        flow.finish_intact().with_context(|| lab.report())?;
     }
 
     let stream = Stream::start(a, b)?;

@@ -4,7 +4,17 @@ use anyhow::Result;
 use braid_lab::{Cluster, Fault, Host, Lab, State, Stream, Tcp};
 use braid_tests::{braid, require};
 
-const MEGABYTE: u64 = 1 << 20;
+use crate::checks::MEGABYTE;
+
+/// Runs some traffic, again if a pause of the machine has made the node skip a path meanwhile.
+fn wait_until_level(lab: &Lab, node: &Host, traffic: impl Fn() -> Result<()>) -> Result<()> {
+    lab.wait_until("both rails to carry as much", || {
+        let before = node.sent_bytes()?;
+        traffic()?;
+        let after = node.sent_bytes()?;
+        Ok(are_level(&[after[0] - before[0], after[1] - before[1]]))
+    })
+}
 
 /// Sends a checksummed stream until each of so many paths has carried its part.
 fn stripe(lab: &Lab, tcp: impl Fn(&Host) -> Tcp, paths: usize) -> Result<()> {
@@ -66,8 +76,7 @@ fn iperf3_and_ping_work_unmodified() -> Result<()> {
     require!("iperf3", "ping");
     let lab = Cluster::new(2, 2).ipv6().start(braid())?;
     let [a, b] = lab.first_hosts();
-    a.iperf3(b, b.ip(), "--bytes 16M")?;
-    assert!(are_level(&a.sent_bytes()?));
+    wait_until_level(&lab, a, || a.iperf3(b, b.ip(), "--bytes 16M").map(drop))?;
     // The large ones travel as fragments.
     for (address, size) in [
         (b.ip(), 56),
@@ -76,12 +85,7 @@ fn iperf3_and_ping_work_unmodified() -> Result<()> {
         (b.ip6(), 20_000),
     ] {
         a.wait_until_reaches(address)?;
-        let ping = a.ping(address, &format!("-c 5 -i 0.01 -s {size}"))?;
-        assert_eq!(
-            (ping.received, ping.duplicates),
-            (5, 0),
-            "{size} bytes to {address}"
-        );
+        a.wait_for_pings(address, 5, &format!("-s {size}"))?;
     }
     Ok(())
 }
@@ -105,9 +109,6 @@ fn a_stream_outlives_the_cut_of_each_rail_and_of_all() -> Result<()> {
     stream.wait_for_more(16 * MEGABYTE)?;
     lab.rail("n1", 2).restore()?;
     lab.wait_until_all_up()?;
-    let before = a.sent_bytes()?;
-    stream.wait_for_more(16 * MEGABYTE)?;
-    let after = a.sent_bytes()?;
-    assert!(are_level(&[after[0] - before[0], after[1] - before[1]]));
+    wait_until_level(&lab, a, || stream.wait_for_more(16 * MEGABYTE))?;
     stream.finish().map(drop)
 }

@@ -7,7 +7,7 @@ use braid_lab::{Capture, Cluster, Frame, Host, Lab, Mac, SwitchKind};
 use braid_plan::{Assignment, Kind, Mode, Options};
 use braid_tests::{braid, plan, plan_json, require};
 
-const EXPERIMENTAL: u16 = 0x88b6;
+use crate::checks::EXPERIMENT;
 
 fn fabrics() -> [(Kind, Assignment); 3] {
     let fat_tree = Kind::FatTree {
@@ -53,7 +53,7 @@ fn frames_reach_just_whom_they_should(lab: &Lab, broadcast_copies: u64) -> Resul
             destination,
             source,
             vlan: None,
-            ethertype: EXPERIMENTAL,
+            ethertype: EXPERIMENT,
             payload: vec![0; 46],
         };
         port.send(&frame(Mac::BROADCAST))?;
@@ -71,7 +71,7 @@ fn frames_reach_just_whom_they_should(lab: &Lab, broadcast_copies: u64) -> Resul
     let mut arrived = BTreeMap::new();
     lab.wait_until("every frame to arrive", || {
         for &(receiver, ref port) in &ports {
-            for frame in port.take()?.iter().filter(|f| f.ethertype == EXPERIMENTAL) {
+            for frame in port.take()?.iter().filter(|f| f.ethertype == EXPERIMENT) {
                 assert_eq!(frame.vlan, None);
                 *arrived
                     .entry([frame.source, frame.destination, receiver])

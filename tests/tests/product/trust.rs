@@ -6,11 +6,12 @@ use std::net::TcpStream;
 
 use anyhow::Result;
 use braid::config::read_keys;
-use braid::health::{self, Codec, Hello, Moment};
-use braid_lab::{Capture, Cluster, Datagrams, Fault, Frame, Host, Lab, Mac, State, Status};
+use braid_lab::{Cluster, Datagrams, Fault, Host, Lab, Mac, State, Status};
 use braid_maps::Key;
 use braid_maps::wire::{self, Control, flag, kind};
 use braid_tests::{braid, require};
+
+use crate::tap::{Tap, header};
 
 const OLD: &str = "the key of last year";
 const NEW: &str = "the key of this year";
@@ -34,103 +35,6 @@ fn peer_names(status: &Status) -> Vec<&str> {
 fn wait_for_drops(node: &Host, reason: &str, count: u64) -> Result<Status> {
     let what = format!("{count} frames to be dropped as {reason}");
     node.wait_for_status(&what, |status| status.dropped(reason) >= count)
-}
-
-/// Reads what `n2` sends to `n1` on their first rails, and adds to it behind the switch's back.
-struct Tap {
-    port: Capture,
-    receiver: Mac,
-    sender: Mac,
-}
-
-impl Tap {
-    fn new(lab: &Lab) -> Result<Self> {
-        let first_rail = |name| {
-            let mac = lab.host(name).status()?.rails[0].more["mac"].clone();
-            anyhow::Ok(serde_json::from_value(mac)?)
-        };
-        Ok(Self {
-            port: Capture::both_ways(lab.switches(), lab.rail("n1", 1).ports()[0])?,
-            receiver: first_rail("n1")?,
-            sender: first_rail("n2")?,
-        })
-    }
-
-    /// The control frames up to the next one of this kind.
-    fn record(&self, last: u8) -> Result<Vec<Vec<u8>>> {
-        let is_wanted =
-            |frame: &Frame| (frame.source, frame.ethertype) == (self.sender, wire::ETHERTYPE);
-        let frames = self
-            .port
-            .take_until(|frame| is_wanted(frame) && header(&frame.to_bytes()).kind == last)?;
-        Ok(frames
-            .iter()
-            .filter(|frame| is_wanted(frame))
-            .map(Frame::to_bytes)
-            .collect())
-    }
-
-    /// What anybody on the network can learn from the next hello.
-    fn overhear(&self) -> Result<Overheard> {
-        let bytes = self.record(kind::HELLO)?.pop().expect("it ends with one");
-        let header = header(&bytes);
-        let records = &bytes[Control::SIZE..][..header.size.into()];
-        let (hello, vlans) = Hello::decode(records).expect("it is a real hello");
-        Ok(Overheard {
-            rail: self.sender.rail().expect("it is a rail's MAC"),
-            codec: Codec {
-                mac: header.ethernet.source.node(),
-                cluster: header.cluster,
-                epoch: header.epoch,
-                keys: Vec::new(),
-            },
-            later: Moment {
-                ns: header.sent_ns + 3_600_000_000_000,
-            },
-            hello,
-            vlans,
-        })
-    }
-
-    fn send(&self, bytes: &[u8]) -> Result<()> {
-        self.port.send_bytes(bytes)
-    }
-}
-
-fn header(bytes: &[u8]) -> Control {
-    bytemuck::pod_read_unaligned(&bytes[..Control::SIZE])
-}
-
-struct Overheard {
-    rail: u8,
-    codec: Codec,
-    /// Far ahead on the node's clock.
-    later: Moment,
-    hello: Hello,
-    vlans: Vec<health::Vlan>,
-}
-
-impl Overheard {
-    fn frame(&self, to: Mac, kind: u8, flags: u16, records: Vec<u8>) -> Vec<u8> {
-        let frame = health::Frame {
-            rail: self.rail,
-            to,
-            kind,
-            flags,
-            records,
-            ..Default::default()
-        };
-        self.codec.encode(&frame, self.later)
-    }
-
-    fn hello(&self, flags: u16) -> Vec<u8> {
-        self.frame(
-            wire::ALL_NODES,
-            kind::HELLO,
-            flags,
-            self.hello.encode(&self.vlans),
-        )
-    }
 }
 
 #[test]
@@ -254,10 +158,11 @@ fn keys_rotate_by_reload_without_loss() -> Result<()> {
         for node in [a, b] {
             give_keys(node, keys)?;
             node.braid("reload")?;
+            // Long enough for a path whose probes are refused to go down.
+            datagrams.wait_for_more(500)?;
         }
     }
-    let report = datagrams.finish()?;
-    assert_eq!((report.lost, report.doubled), (0, 0));
+    datagrams.finish_intact()?;
     assert_eq!([a.setbacks()?, b.setbacks()?].concat(), [""; 0]);
 
     give_keys(b, &[OLD])?;

@@ -8,9 +8,6 @@ use crate::classify::Packet;
 use crate::frame::{ETHERNET, Frame, Skb};
 use crate::{Result, atomic, maps};
 
-/// A copy this far behind is taken for a sender that started anew, and not for a straggler.
-const FURTHEST_BEHIND: u64 = 1 << 16;
-
 /// Too large for the stack.
 static EMPTY: Window = Window { seen: [0; _] };
 
@@ -87,5 +84,5 @@ fn place<'a>(window: &'a mut Window, trailer: &Trailer) -> (&'a mut u64, u64) {
 /// passed this packet's number.
 #[inline(always)]
 fn covers(seen: u64, stamp: u64) -> bool {
-    seen >> 32 == stamp >> 32 && seen.wrapping_sub(stamp) & 0xffff_ffff < FURTHEST_BEHIND
+    seen >> 32 == stamp >> 32 && (seen.wrapping_sub(stamp) as u32) < Window::FURTHEST_BEHIND
 }

@@ -56,6 +56,11 @@ pub struct Window {
     pub seen: [u64; 128],
 }
 
+impl Window {
+    /// A copy this far behind is taken for a sender that started anew, and not for a straggler.
+    pub const FURTHEST_BEHIND: u32 = 1 << 16;
+}
+
 /// The ports of the datagram that this CPU last fragmented, which its later fragments lack.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -14,8 +14,10 @@ use bytemuck::{Pod, Zeroable};
 
 const ANY: u64 = 0;
 /// Protected packets are numbered on while we hold a copy of their counter, and no number may be
-/// used twice. So the copy leaps over more numbers than can go meanwhile.
-const SEQUENCE_LEAP: u32 = 1 << 24;
+/// used twice. So the copy leaps over more numbers than can go meanwhile. The leaps must stay short
+/// of what the peer takes for a new start, or it would deliver the late copies of earlier packets.
+const MIGRATION_LEAP: u32 = Window::FURTHEST_BEHIND / 2;
+const SLOT_LEAP: u32 = MIGRATION_LEAP / limits::PATHS as u32;
 
 /// Lends aya's marker trait to the types that the kernel programs share with us.
 #[derive(Clone, Copy)]
@@ -206,7 +208,7 @@ impl Maps {
         let key = key(peer, slot / BLOCK);
         if let Some(mut state) = self.states.get(key) {
             state.paths[slot % BLOCK] = PathState::default();
-            state.sequence = state.sequence.wrapping_add(SEQUENCE_LEAP);
+            state.sequence = state.sequence.wrapping_add(SLOT_LEAP);
             self.states
                 .set(key, state)
                 .context("cannot write the states map")?;
@@ -217,7 +219,7 @@ impl Maps {
     /// For states that are copies of those which the attached programs still use.
     pub(super) fn leap_sequences(&mut self) -> Result<()> {
         for (key, mut state) in self.states.entries() {
-            state.sequence = state.sequence.wrapping_add(SEQUENCE_LEAP);
+            state.sequence = state.sequence.wrapping_add(MIGRATION_LEAP);
             self.states
                 .set(key, state)
                 .context("cannot write the states map")?;

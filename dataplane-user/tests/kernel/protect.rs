@@ -3,7 +3,7 @@
 use braid_maps::Mode;
 use braid_maps::wire::Trailer;
 
-use crate::frames::{Frame, OUR_EPOCH, PEER_EPOCH, STRANGER, V4, V6, sum};
+use crate::frames::{Frame, OUR_EPOCH, PEER, PEER_EPOCH, STRANGER, V4, V6, sum};
 use crate::outcome::Hook::{Egress, Ingress, Xdp};
 use crate::outcome::Verdict::{self, Redirect};
 use crate::outcome::{Effect, dropped, effect, untouched};
@@ -38,6 +38,21 @@ fn both_copies_carry_the_next_number_across_the_wrap() {
             assert_eq!(rig.transmit(&frame), on_both_rails(&frame, sequence));
         }
         assert_eq!(rig.state().sequence, 2);
+    });
+}
+
+#[test]
+fn new_paths_move_the_numbers_on_without_letting_a_late_copy_pass() {
+    with_rig(|rig| {
+        let before = rig.state().sequence;
+        for _ in 0..braid_maps::limits::PATHS {
+            rig.datapath.maps.clear_slot(PEER, 2).unwrap();
+        }
+        let after = rig.state().sequence;
+        // As the peer would get them.
+        assert!(is_delivered(rig, 0, PEER_EPOCH, before));
+        assert!(is_delivered(rig, 0, PEER_EPOCH, after));
+        assert!(!is_delivered(rig, 1, PEER_EPOCH, before));
     });
 }
 

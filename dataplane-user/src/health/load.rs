@@ -6,7 +6,7 @@ use braid_maps::{PathState, Rate};
 
 use super::Moment;
 use super::loss::Window;
-use super::path::Path;
+use super::path::{Path, PathId};
 use crate::balance::{LOADED_BYTES, Sample, Trim, adjust, rest};
 
 /// A peer is idle after this long without traffic. The kernel reports it twice a second, or with
@@ -75,8 +75,19 @@ impl Load {
         self.paths.get(usize::from(slot))?.as_ref()
     }
 
-    pub fn is_loaded(&self, slot: u8) -> bool {
-        self.of(slot).is_some_and(|path| path.is_loaded)
+    /// The longest round trip on path `id` that queues may explain. Any, if we load the path. If
+    /// not, that of the paths which we do load: others' traffic may fill the whole fabric.
+    pub fn queued_us(&self, paths: &[Path], id: PathId) -> f32 {
+        let is_loaded = |path: &&Path| self.of(path.slot).is_some_and(|load| load.is_loaded);
+        let explained = |path: &Path| {
+            if path.id == id {
+                f32::INFINITY
+            } else {
+                path.delay.smoothed_us
+            }
+        };
+        let loaded = paths.iter().filter(is_loaded);
+        loaded.map(explained).fold(0.0, f32::max)
     }
 
     /// What the path carried in the latest reading.

@@ -4,6 +4,7 @@
 mod admission;
 mod budget;
 mod codec;
+mod delay;
 mod domains;
 mod hello;
 mod liveness;

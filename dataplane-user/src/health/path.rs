@@ -9,6 +9,7 @@ use braid_maps::wire::{Control, flag, kind};
 use braid_maps::{Mac, VlanId};
 
 use super::budget::Periods;
+use super::delay::Delay;
 use super::liveness::{Cause, Liveness};
 use super::loss::{Loss, TRAIN};
 use super::mtu::MtuSearch;
@@ -175,7 +176,8 @@ impl Path {
     }
 
     /// Takes a reply, and tells whether it was fresh. A late one is still a sign of life.
-    pub fn hear(&mut self, setting: Setting, reply: &Control, is_loaded: bool) -> bool {
+    /// Queues may explain a round trip of up to `queued_us`.
+    pub fn hear(&mut self, setting: Setting, reply: &Control, queued_us: f32) -> bool {
         let (sent, now) = (Moment { ns: reply.sent_ns }, setting.now);
         if sent <= self.answered || sent > now {
             return false;
@@ -205,7 +207,7 @@ impl Path {
                 } else {
                     now
                 } - sent,
-                is_loaded,
+                queued_us,
             );
         }
         let Some(check) = check else { return true };
@@ -257,63 +259,6 @@ impl Path {
         };
         if !self.is_up() && knows_mtu {
             self.liveness.try_rise(setting.now, is_last);
-        }
-    }
-}
-
-/// A path's round trip, in microseconds.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Delay {
-    pub smoothed_us: f32,
-    /// Without any queue.
-    pub base_us: f32,
-    /// The least of the samples in a row that were well above the base, and their number. It is
-    /// kept small for the memory of a thousand peers, and 65 ms is enough to leave a path out.
-    higher_us: u16,
-    higher: u8,
-}
-
-impl Delay {
-    /// Samples in a row, on an unloaded path, that raise the base.
-    const TO_RAISE: u8 = 5;
-
-    pub fn is_known(&self) -> bool {
-        self.base_us > 0.0
-    }
-
-    /// Takes the kernel's smoothed round trip. Tells whether that has lowered the base.
-    pub fn follow(&mut self, smoothed_us: f32) -> bool {
-        self.smoothed_us = smoothed_us;
-        let is_lower = smoothed_us < self.base_us;
-        if is_lower {
-            self.base_us = smoothed_us.max(1.0);
-        }
-        is_lower
-    }
-
-    fn smoothed(&self) -> Duration {
-        Duration::from_secs_f32(self.smoothed_us / 1e6)
-    }
-
-    fn record(&mut self, sample: Duration, is_loaded: bool) {
-        let sample = (sample.as_secs_f32() * 1e6).max(1.0);
-        if !self.is_known() {
-            (self.smoothed_us, self.base_us) = (sample, sample);
-        }
-        self.smoothed_us += (sample - self.smoothed_us) / 4.0;
-        self.base_us = self.base_us.min(sample);
-        if sample < self.base_us * 1.25 + 100.0 {
-            self.higher = 0;
-        } else if !is_loaded {
-            self.higher_us = if self.higher == 0 {
-                sample as u16
-            } else {
-                self.higher_us.min(sample as u16)
-            };
-            self.higher += 1;
-            if self.higher == Self::TO_RAISE {
-                (self.base_us, self.higher) = (self.base_us.max(self.higher_us.into()), 0);
-            }
         }
     }
 }

@@ -27,17 +27,15 @@ impl Network {
         let mac = reply.ethernet.source.node();
         let peer = self.peers.get_mut(&mac).ok_or(Drop::Replayed)?;
         let setting = setting(now, &self.periods, &self.local, peer);
+        let load = peer.load.as_ref();
+        let queued_us = load.map_or(0.0, |load| load.queued_us(&peer.paths, id));
         let path = peer
             .paths
             .iter_mut()
             .find(|path| path.id == id)
             .ok_or(Drop::Replayed)?;
-        let is_loaded = peer
-            .load
-            .as_ref()
-            .is_some_and(|load| load.is_loaded(path.slot));
         let before = (path.delay.base_us, path.mtu.found());
-        if !path.hear(setting, reply, is_loaded) {
+        if !path.hear(setting, reply, queued_us) {
             return Err(Drop::Replayed);
         }
         let mut reweigh = before != (path.delay.base_us, path.mtu.found());

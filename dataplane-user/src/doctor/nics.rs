@@ -88,24 +88,20 @@ pub fn mtus(devices: &Devices, wanted: Option<u32>) -> Outcome {
     let goal = most
         .min(braid_maps::limits::MAX_MTU)
         .max(wanted.unwrap_or(0));
-    let smaller =
-        devices
-            .rails
-            .iter()
-            .filter(|link| link.mtu < goal)
-            .map(|Link { name, mtu, .. }| {
-                Finding::new(
-                    format!(
-                        "the MTUs are unequal: {name} has {mtu} where {goal} is in use, and the \
-                         smallest counts"
-                    ),
-                    format!(
-                        "ip link set {name} mtu {goal}, if its switch allows; or else lower the \
-                         others to {mtu}"
-                    ),
-                )
-            });
-    Outcome::of(smaller.collect(), format!("{least} on every rail"))
+    let finding = |Link { name, mtu, .. }: &&Link| {
+        let problem = format!(
+            "the MTUs are unequal: {name} has {mtu} where {goal} is in use, and the smallest counts"
+        );
+        let remedy = format!(
+            "ip link set {name} mtu {goal}, if its switch allows; or else lower the others to {mtu}"
+        );
+        Finding::new(problem, remedy)
+    };
+    let smaller = devices.rails.iter().filter(|link| link.mtu < goal);
+    Outcome::of(
+        smaller.map(finding).collect(),
+        format!("{least} on every rail"),
+    )
 }
 
 /// A rail may have an address of its own, but in the interface's subnet its route competes.

@@ -305,7 +305,10 @@ mod tests {
             samples[1].factor / samples[0].factor
         });
         assert!(ratios[0] > 1.05 && ratios[4] < 1.0, "{ratios:?}");
-        assert!(ratios.iter().all(|&ratio| ratio > 0.97), "{ratios:?}");
+        assert!(ratios.iter().all(|&ratio| ratio > 0.98), "{ratios:?}");
+        // The other path drifts up in the same reading.
+        let stops = ratios[2] > 1.0 && (ratios[3] - 1.0).abs() <= DRIFT;
+        assert!(stops, "{ratios:?}");
     }
 
     #[test]

@@ -165,6 +165,8 @@ impl Daemon {
     fn tick(&mut self) {
         // Answers that waited out a pause of ours must not be taken for lost.
         self.receive();
+        // A slot that a hello has just given to a new path must be cleared before it is read.
+        self.flush();
         let now = now();
         let maps = &mut self.datapath.maps;
         while let Some(peer) = maps.next_active() {

@@ -117,6 +117,10 @@ impl Load {
             };
             let load =
                 self.paths[usize::from(path.slot)].get_or_insert_with(|| PathLoad::new(now, state));
+            // Clearing one slot writes back a slightly older copy of its neighbours' counters.
+            if state.tx_bytes < load.previous.tx_bytes {
+                *load = PathLoad::new(now, state);
+            }
             let previous = std::mem::replace(&mut load.previous, state);
             let bytes = state.tx_bytes.wrapping_sub(previous.tx_bytes);
             let segments = state
@@ -295,5 +299,31 @@ fn estimate_queues(paths: &[Path], carrying: &mut [Reading]) {
     for reading in carrying {
         reading.queue_us =
             round_trip(reading).min(round_trip(&quickest) + transit(reading) - transit(&quickest));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counters_that_fall_are_a_new_start_and_not_a_flood() {
+        let id = PathId {
+            rail: 0,
+            vlan: None,
+            peer_rail: 0,
+        };
+        let mut now = Moment::default();
+        let (mut load, mut paths) = (Load::new(now), [Path::new(id, 0, None, now)]);
+        let rates = [5000, 9000, 1000, 3000].map(|tx_bytes| {
+            now = now + Duration::from_secs(1);
+            let state = PathState {
+                tx_bytes,
+                ..PathState::default()
+            };
+            load.observe(now, &mut paths, &[state], Rate::from_mbps(1000));
+            load.bytes_per_second(0)
+        });
+        assert_eq!(rates, [0.0, 4000.0, 0.0, 2000.0].map(Some));
     }
 }

@@ -11,6 +11,9 @@ use anyhow::{Context, Result};
 
 use crate::process::{Run, as_root};
 
+/// apt's own unprivileged user cannot write to a private directory.
+const AS_CALLER: &str = "APT::Sandbox::User=root";
+
 /// Installs `packages`. Removes nothing, and leaves none of their services running or enabled.
 pub fn install(packages: &[&str]) -> Result<()> {
     let names = packages.join(" ");
@@ -39,25 +42,58 @@ pub fn install(packages: &[&str]) -> Result<()> {
 
 /// Unpacks `packages` into `root`. Installs nothing.
 pub fn unpack(packages: &[String], root: &Path) -> Result<()> {
+    unpack_with(apt_get("download"), packages, root)
+}
+
+/// Unpacks `packages` from Debian 12's backports into `root`, with all that they need and the
+/// machine lacks. apt gets sources and lists of its own for this, so the machine's stay as they are.
+pub fn unpack_backports(packages: &[&str], root: &Path) -> Result<()> {
+    const SUITES: [&str; 2] = ["bookworm", "bookworm-backports"];
+    update_once();
+    let mirrors = apt_get("indextargets")
+        .args(["--format", "$(REPO_URI)", "Codename: bookworm"])
+        .arg("Origin: Debian")
+        .read()?;
+    let mirror = (mirrors.lines().next()).context("apt has no source for Debian 12")?;
+    let state = tempfile::tempdir()?;
+    let (sources, lists) = (state.path().join("sources.list"), state.path());
+    let lines = SUITES.map(|suite| format!("deb {mirror} {suite} main\n"));
+    fs::write(&sources, lines.concat())?;
+    let apt_get = |verb| {
+        let mut apt = apt_get(verb);
+        apt.args(["-o", "Dir::Etc::SourceParts=-", "-o", AS_CALLER]);
+        apt.args([
+            "-o",
+            "Dir::Cache::pkgcache=",
+            "-o",
+            "Dir::Cache::srcpkgcache=",
+        ]);
+        apt.arg(format!("-oDir::Etc::SourceList={}", sources.display()));
+        apt.arg(format!("-oDir::State::Lists={}/lists", lists.display()));
+        apt
+    };
+    fs::create_dir_all(lists.join("lists/partial"))?;
+    apt_get("update").run()?;
+
+    let from_backports = ["--target-release", SUITES[1]];
+    let mut simulate = apt_get("install");
+    simulate.args(["--simulate", "--no-install-recommends", "--reinstall"]);
+    let steps = simulate.args(from_backports).args(packages).read()?;
+    let mut download = apt_get("download");
+    download.args(from_backports);
+    unpack_with(download, &words_after("Inst ", &steps), root)
+}
+
+fn unpack_with(mut download: Command, packages: &[String], root: &Path) -> Result<()> {
     eprintln!("xtask: unpacking into target/vm: {}", packages.join(" "));
     let downloads = tempfile::tempdir()?;
-    let mut download = apt_get("download");
-    // apt's own unprivileged user cannot write to a private directory.
-    download.args(["-o", "APT::Sandbox::User=root"]);
+    download.args(["-o", AS_CALLER]);
     download.args(packages).current_dir(&downloads).run()?;
     for deb in fs::read_dir(&downloads)? {
         let mut extract = Command::new("dpkg-deb");
         extract.arg("--extract").arg(deb?.path()).arg(root).run()?;
     }
     Ok(())
-}
-
-/// The packages that installing `packages` would add or upgrade.
-pub fn lacking(packages: &[&str]) -> Result<Vec<String>> {
-    update_once();
-    let mut simulate = apt_get("install");
-    simulate.args(["--simulate", "--no-install-recommends"]);
-    Ok(words_after("Inst ", &simulate.args(packages).read()?))
 }
 
 /// The packages on which `package` depends directly.

@@ -11,9 +11,23 @@ use anyhow::{Context, Result, bail, ensure};
 use super::image::{self, Image};
 use crate::process::self_contained;
 
-/// Each model gives the guest [`CABLES`] cables with such a NIC on both ends.
-const NIC_MODELS: [&str; 2] = ["virtio-net-pci", "e1000"];
+/// Each model gives the guest [`CABLES`] cables with such a NIC on both ends. Tests know a
+/// model by its place here, and load its driver.
+const NIC_MODELS: [(&str, Bus); 5] = [
+    ("virtio-net-pci", Bus::Pci),
+    ("e1000", Bus::Pci),
+    ("igb", Bus::Express),
+    ("e1000e", Bus::Express),
+    ("vmxnet3", Bus::Express),
+];
 const CABLES: usize = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Bus {
+    Pci,
+    /// Behind a root port of its own, as in a server.
+    Express,
+}
 
 const KERNEL_OPTIONS: [&str; 4] = [
     "console=ttyS0 loglevel=5",
@@ -64,6 +78,7 @@ impl Guest {
     fn machine(&self) -> Command {
         let mut qemu = self.image.qemu();
         qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-m", "3G"]);
+        qemu.args(["-machine", "q35,sata=off,smbus=off"]);
         if self.simulated_time {
             qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off"]);
         } else {
@@ -116,17 +131,23 @@ fn has_kvm() -> bool {
 
 /// A cable is two Unix sockets in QEMU's working directory. Tests find its ends by their MACs.
 fn add_nics(qemu: &mut Command) {
-    for (kind, model) in NIC_MODELS.iter().enumerate() {
+    let mut ports = 0;
+    for (kind, (model, bus)) in NIC_MODELS.into_iter().enumerate() {
         for (cable, end) in (0..CABLES).flat_map(|cable| [(cable, 0), (cable, 1)]) {
             let [here, there] = [end, 1 - end].map(|end| format!("nic{kind}{cable}{end}"));
             let local = format!("local.type=unix,local.path={here}");
             let remote = format!("remote.type=unix,remote.path={there}");
             let mac = format!("52:54:00:{kind:02x}:{cable:02x}:{end:02x}");
             qemu.args(["-netdev", &format!("dgram,id={here},{local},{remote}")]);
-            qemu.args([
-                "-device",
-                &format!("{model},netdev={here},mac={mac},romfile="),
-            ]);
+            let mut device = format!("{model},netdev={here},mac={mac},romfile=");
+            if bus == Bus::Express {
+                ports += 1;
+                // Ports would use up the machine's I/O space, which these NICs do without.
+                let port = format!("id=port{ports},chassis={ports},hotplug=off,io-reserve=0");
+                qemu.args(["-device", &format!("pcie-root-port,{port}")]);
+                device += &format!(",bus=port{ports}");
+            }
+            qemu.args(["-device", &device]);
         }
     }
 }

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use crate::apt;
 use crate::process::{Run, search_path, workspace};
 
+/// From the backports, since Debian 12's own QEMU has no model of igb.
 const TOOLS: [&str; 5] = [
     "busybox-static",
     "qemu-system-common",
@@ -55,13 +56,7 @@ impl Image {
     /// Downloads and unpacks whatever an earlier run has not.
     pub fn prepare(kernel: Kernel) -> Result<Self> {
         ensure!(cfg!(target_arch = "x86_64"), "guests need an x86-64 host");
-        let tools = cached("tools", |root| {
-            let mut packages = apt::lacking(&TOOLS)?;
-            packages.extend(TOOLS.map(String::from));
-            packages.sort_unstable();
-            packages.dedup();
-            apt::unpack(&packages, root)
-        })?;
+        let tools = cached("emulator", |root| apt::unpack_backports(&TOOLS, root))?;
         let root = cached(kernel.metapackage(), |root| {
             apt::unpack(&apt::dependencies(kernel.metapackage())?, root)?;
             kmod("depmod")

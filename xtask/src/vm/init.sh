@@ -28,6 +28,6 @@ stty -F /new/dev/ttyS1 raw
 
 export PATH=/usr/sbin:/usr/bin HOME=/root
 exec switch_root /new /run/busybox sh -c '
-    /usr/sbin/modprobe --all virtio_net e1000 tun
+    /usr/sbin/modprobe tun
     /bin/sh /run/job </dev/null >/dev/ttyS1 2>&1
     poweroff -f'

@@ -5,7 +5,7 @@
 
 use aya_ebpf::bindings::__sk_buff;
 use braid_maps::wire::Ethernet;
-use braid_maps::{Drop, Lane, Mac, Rail, Settings, limits};
+use braid_maps::{Count, Drop, Lane, Mac, Rail, Settings, limits};
 use bytemuck::Zeroable;
 
 use crate::address::{self, deliver};
@@ -37,6 +37,7 @@ extern "C" fn braid_send_plain(skb: *mut __sk_buff) -> i32 {
 fn switch(skb: Skb) -> Result {
     let settings = maps::settings().ok_or(Drop::NoPath)?;
     let ethernet: Ethernet = skb.load(0)?;
+    maps::count(Count::Plain);
     if ethernet.source != settings.mac
         && let Some(guest) = maps::new_host(&ethernet.source)
     {

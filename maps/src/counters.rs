@@ -115,6 +115,8 @@ counters! {
         Deferred => bursts_deferred,
         /// A frame that found no memory for the state of its peer, or of one of the peer's paths.
         Stateless => stateless_frames,
+        /// A burst that was sent with its own MACs: to a plain host, or to many.
+        Plain => plain_bursts_sent,
     }
 }
 

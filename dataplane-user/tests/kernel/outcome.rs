@@ -154,6 +154,8 @@ impl Rig {
         let maps = &self.datapath.maps;
         let mut counters = maps.drops().unwrap();
         counters.extend(maps.activity().unwrap());
+        // It moves with every plain frame, whatever becomes of that.
+        counters.remove("plain_bursts_sent");
         for rail in [0, 1] {
             let traffic = maps.traffic(rail).unwrap();
             counters.insert(format!("rx{rail}"), traffic.rx_bytes);

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::Lab;
 use crate::cluster::Owner;
-use crate::wiring::Plug;
+use crate::wiring::{Pace, Plug};
 
-/// Something wrong with a cable. Directions are seen from the host or switch that was named first.
+/// Something wrong with a cable or a switch. Directions are seen from the host or switch that was
+/// named first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fault {
     /// Every frame vanishes, and the carrier stays up.
@@ -32,9 +33,22 @@ pub enum Fault {
     CarrierLoss,
     /// The cable runs at this rate, and nobody is told.
     Rate(Rate),
+    /// The NIC or port keeps its carrier, receives, and queues frames, but sends none.
+    Hang,
+    /// IPv4 and IPv6 packets vanish, and all other frames pass.
+    DropIp,
+    /// A cable joins two ports of the switch, so that broadcasts go round for ever.
+    Loop,
+    /// The switch shows IP packets to netfilter, which trims whatever follows them in their frames.
+    Netfilter,
 }
 
 impl Fault {
+    /// Whether it belongs to a whole switch, and to none of its cables.
+    pub(crate) fn is_of_switch(&self) -> bool {
+        matches!(self, Self::Loop | Self::Netfilter)
+    }
+
     fn reversed(self) -> Self {
         match self {
             Self::DropOutbound => Self::DropInbound,
@@ -55,6 +69,10 @@ impl fmt::Display for Fault {
             Self::DropLarger(bytes) => write!(f, "drops frames over {bytes} bytes"),
             Self::CarrierLoss => write!(f, "has no carrier"),
             Self::Rate(rate) => write!(f, "runs at {rate}"),
+            Self::Hang => write!(f, "has stopped sending"),
+            Self::DropIp => write!(f, "drops IP packets"),
+            Self::Loop => write!(f, "has a looped cable"),
+            Self::Netfilter => write!(f, "shows frames to netfilter"),
         }
     }
 }
@@ -68,6 +86,8 @@ pub struct Cables<'a> {
     pub(crate) lab: &'a Lab,
     /// Each cable, and the side from which it is seen.
     pub(crate) ends: Vec<(usize, usize)>,
+    /// The switches that are meant as a whole.
+    pub(crate) switches: Vec<usize>,
 }
 
 impl Cables<'_> {
@@ -80,6 +100,13 @@ impl Cables<'_> {
                 "{name} is a switch: name the host whose frames to drop"
             );
         }
+        if fault.is_of_switch() {
+            ensure!(
+                !self.switches.is_empty(),
+                "this is a fault of a whole switch: name the switch alone"
+            );
+            return self.change_switches(&fault, true);
+        }
         self.change(|faults, side| {
             faults.retain(|(old_side, old)| !replaces(side, &fault, *old_side, old));
             faults.push((side, fault.clone()));
@@ -88,6 +115,9 @@ impl Cables<'_> {
 
     /// Removes one kind of fault and leaves the others.
     pub fn clear(&self, fault: Fault) -> Result<()> {
+        if fault.is_of_switch() {
+            return self.change_switches(&fault, false);
+        }
         self.change(|faults, side| {
             faults.retain(|(old_side, old)| !replaces(side, &fault, *old_side, old));
         })
@@ -95,6 +125,8 @@ impl Cables<'_> {
 
     /// Removes all faults.
     pub fn restore(&self) -> Result<()> {
+        self.change_switches(&Fault::Loop, false)?;
+        self.change_switches(&Fault::Netfilter, false)?;
         self.change(|faults, _| faults.clear())
     }
 
@@ -115,11 +147,26 @@ impl Cables<'_> {
         self.ends.iter().map(sent).sum()
     }
 
+    fn change_switches(&self, fault: &Fault, on: bool) -> Result<()> {
+        let in_force = self.lab.switch_faults.lock();
+        let mut in_force = in_force.expect("no panic while changing faults");
+        for &switch in &self.switches {
+            let entry = (switch, fault.clone());
+            if in_force.contains(&entry) != on {
+                self.lab.set_switch_fault(switch, fault, on)?;
+                in_force.retain(|other| *other != entry);
+                in_force.extend(on.then_some(entry));
+            }
+        }
+        Ok(())
+    }
+
     fn change(&self, edit: impl Fn(&mut Faults, usize)) -> Result<()> {
         let lab = self.lab;
         let mut in_force = lab.faults.lock().expect("no panic while changing faults");
         let mut all = in_force.clone();
-        let (mut filters, mut links, mut rates) = (String::new(), Vec::new(), Vec::new());
+        let (mut filters, mut links) = (String::new(), Vec::new());
+        let (mut paces, mut revived) = (Vec::new(), Vec::new());
         for &(cable, side) in &self.ends {
             let old = Settings::of(lab, cable, &all[cable]);
             edit(&mut all[cable], side);
@@ -131,23 +178,25 @@ impl Cables<'_> {
                 let gates = lab.wiring.plugs[cable].iter().map(|plug| &plug.gate);
                 links.extend(gates.map(|gate| format!("link set dev {gate} {}", new.link)));
             }
-            if new.rate != old.rate {
-                rates.push((cable, new.rate));
+            let plugs = lab.wiring.plugs[cable].iter();
+            for (plug, (old, new)) in plugs.zip(old.paces.into_iter().zip(new.paces)) {
+                paces.extend((new != old).then_some((plug, new)));
+                revived.extend((old.is_hung && !new.is_hung).then_some(plug));
             }
         }
         if !filters.is_empty() {
             lab.switches().nft(&filters)?;
         }
         lab.switches().batch("ip", &links)?;
-        lab.wiring.shape(lab.hosts(), &rates, &lab.cluster)?;
+        lab.wiring.shape(lab.hosts(), &paces, &lab.cluster)?;
         *in_force = all;
-        Ok(())
+        (revived.into_iter()).try_for_each(|plug| lab.wiring.wake(lab.hosts(), plug))
     }
 }
 
 fn replaces(side: usize, new: &Fault, old_side: usize, old: &Fault) -> bool {
     match new {
-        Fault::DropFrom(_) => (side, new) == (old_side, old),
+        Fault::DropFrom(_) | Fault::Hang => (side, new) == (old_side, old),
         _ if side != old_side => replaces(side, new, side, &old.clone().reversed()),
         _ => std::mem::discriminant(new) == std::mem::discriminant(old),
     }
@@ -159,13 +208,15 @@ pub(crate) struct Settings {
     pub filter: String,
     /// The state that `ip link set` gives the switch side.
     link: &'static str,
-    rate: Option<Rate>,
+    /// How each end sends.
+    paces: [Pace; 2],
 }
 
 impl Settings {
     pub fn of(lab: &Lab, cable: usize, faults: &Faults) -> Self {
         let cluster = &lab.cluster;
         let (mut link, mut rate) = ("up", cluster.cables[cable].rate);
+        let mut hung = [false; 2];
         let mut table = Table::new(lab, cable);
         let on_node = |plug: &Plug| plug.host.is_some_and(|host| cluster.hosts[host].runs_braid);
         if cluster.trunks && lab.wiring.plugs[cable].iter().any(on_node) {
@@ -185,12 +236,20 @@ impl Settings {
                     .drop_both_ways(|hook| format!("meta length > {}", bytes + hook.header_bytes)),
                 Fault::CarrierLoss => link = "down",
                 Fault::Rate(new) => rate = Some(new),
+                Fault::Hang => hung[side] = true,
+                Fault::DropIp => {
+                    table.drop_both_ways(|_| "meta protocol { ip, ip6 }".into());
+                    // The kernel has taken one tag off, and here is a second.
+                    let inner = "meta protocol 8021q @ll,160,16 { 0x0800, 0x86dd }";
+                    table.drop_both_ways(|_| inner.into());
+                }
+                Fault::Loop | Fault::Netfilter => unreachable!("no cable has these"),
             }
         }
         Self {
             filter: table.script(),
             link,
-            rate,
+            paces: hung.map(|is_hung| Pace { rate, is_hung }),
         }
     }
 }

@@ -15,7 +15,8 @@ use crate::cluster::Owner;
 use crate::fault::{Faults, Settings};
 use crate::wiring::{Wiring, bridge_name};
 use crate::{
-    Cables, Cluster, Host, Namespace, PATIENCE, Process, State, Status, Wire, is_installed, is_root,
+    Cables, Cluster, Fault, Host, Namespace, PATIENCE, Process, State, Status, Wire, is_installed,
+    is_root,
 };
 
 /// Every host needs an address in one /24.
@@ -28,6 +29,8 @@ pub struct Lab {
     pub(crate) wiring: Wiring,
     pub(crate) cluster: Cluster,
     pub(crate) faults: Mutex<Vec<Faults>>,
+    /// The faults of whole switches.
+    pub(crate) switch_faults: Mutex<Vec<(usize, Fault)>>,
     directory: TempDir,
 }
 
@@ -74,6 +77,7 @@ impl Lab {
             switch_daemons: Vec::new(),
             wiring,
             faults: Mutex::new(vec![Faults::new(); cluster.cables.len()]),
+            switch_faults: Mutex::default(),
             cluster,
             directory,
         };
@@ -168,13 +172,18 @@ impl Lab {
 
     /// All cables of a switch or host: a fault on them is a fault of the whole.
     pub fn cables_of(&self, name: &str) -> Cables<'_> {
-        self.select(self.cluster.ends_of(self.cluster.owner(name)))
+        let owner = self.cluster.owner(name);
+        let mut cables = self.select(self.cluster.ends_of(owner));
+        if let Owner::Switch(switch) = owner {
+            cables.switches.push(switch);
+        }
+        cables
     }
 
     /// The cables between two hosts or switches. Panics if there is none.
     pub fn cables_between(&self, a: &str, b: &str) -> Cables<'_> {
         let far = self.cluster.owner(b);
-        let mut cables = self.cables_of(a);
+        let mut cables = self.select(self.cluster.ends_of(self.cluster.owner(a)));
         let all = &self.cluster.cables;
         (cables.ends).retain(|&(cable, side)| all[cable].ends[1 - side].owner == far);
         assert!(!cables.ends.is_empty(), "no cable joins {a} and {b}");
@@ -184,12 +193,17 @@ impl Lab {
     /// Removes every fault.
     pub fn restore(&self) -> Result<()> {
         let all = (0..self.cluster.cables.len()).map(|cable| (cable, 0));
-        self.select(all).restore()
+        let mut everything = self.select(all);
+        everything.switches.extend(0..self.cluster.switches.len());
+        everything.restore()
     }
 
     pub(crate) fn select(&self, ends: impl IntoIterator<Item = (usize, usize)>) -> Cables<'_> {
-        let ends = ends.into_iter().collect();
-        Cables { lab: self, ends }
+        Cables {
+            lab: self,
+            ends: ends.into_iter().collect(),
+            switches: Vec::new(),
+        }
     }
 
     /// Starts the daemon on every node and waits until all paths are up.

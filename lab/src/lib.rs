@@ -30,6 +30,7 @@ mod namespace;
 mod overview;
 mod process;
 mod status;
+mod switch;
 mod traffic;
 mod wait;
 mod wire;

@@ -15,7 +15,7 @@ impl Lab {
         let Some((name, part)) =
             (target.rsplit_once(':')).filter(|_| cluster.find(target).is_err())
         else {
-            return Ok(self.select(cluster.ends_of(cluster.find(target)?)));
+            return cluster.find(target).map(|_| self.cables_of(target));
         };
         let owner = cluster.find(name)?;
         let names = |(cable, side): (usize, usize)| {
@@ -74,6 +74,9 @@ impl fmt::Display for Lab {
                 let [near, far] = [side, 1 - side].map(|side| self.label(&cable.ends[side]));
                 writeln!(f, "Fault on {near} to {far}: {fault}")?;
             }
+        }
+        for (switch, fault) in self.switch_faults.lock().map_err(|_| fmt::Error)?.iter() {
+            writeln!(f, "Fault on {}: {fault}", cluster.switches[*switch])?;
         }
         Ok(())
     }

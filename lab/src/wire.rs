@@ -29,6 +29,9 @@ const MOST_IN_FRAMES: Rate = Rate::from_mbps(2000);
 const SLOW: Rate = Rate::from_mbps(250);
 /// How long a NIC waits for the next frame before it interrupts, which gives GRO its chance.
 const MODERATION: Duration = Duration::from_micros(50);
+/// The most frames that go round a looped cable in a second, each way. A storm of short frames at the
+/// cable's rate would take every CPU, and leave none to the hosts that it is meant to try.
+const STORM: u64 = 5000;
 
 /// What crosses the cables of a lab.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +124,24 @@ impl Cluster {
 
     /// The qdisc that limits a host's rail, or else a switch port, to `rate`.
     pub(crate) fn shaper(&self, rate: Rate, is_rail: bool) -> String {
+        format!("tbf rate {}bit {}", rate.bps(), self.queue(rate, is_rail))
+    }
+
+    /// The same qdisc when it has hung. Each frame costs it most of a day, and so at most two use
+    /// up its bucket.
+    pub(crate) fn stopper(&self, rate: Rate, is_rail: bool) -> String {
+        format!("tbf rate 8bit overhead 65535 {}", self.queue(rate, is_rail))
+    }
+
+    /// The qdisc of a switch port on a looped cable.
+    pub(crate) fn loop_shaper(&self, rate: Rate) -> String {
+        let rate = rate.min(Self::SPEED);
+        let least_bytes = rate.bps() / 8 / STORM;
+        format!("{} mpu {least_bytes}", self.shaper(rate, false))
+    }
+
+    /// The sizes of a shaper's bucket and queue.
+    fn queue(&self, rate: Rate, is_rail: bool) -> String {
         let (frame, mut bucket) = (self.frame(), self.bucket_at(rate));
         if !is_rail && rate > SLOW && self.carries() == Carries::Frames {
             // What a rail of the same rate sends then passes without a second timer for each frame.
@@ -133,8 +154,7 @@ impl Cluster {
             (false, Some(bytes)) => bytes,
             (false, None) => bucket + holds(20, 32),
         };
-        let (bps, limit) = (rate.bps(), limit.min(u32::MAX.into()));
-        format!("tbf rate {bps}bit burst {bucket} limit {limit}")
+        format!("burst {bucket} limit {}", limit.min(u32::MAX.into()))
     }
 
     /// How long a rail holds frames back for GRO, if they follow each other so closely.

@@ -15,9 +15,17 @@ use std::fmt::Write;
 use anyhow::Result;
 use braid_maps::Rate;
 
-use crate::cluster::{Cluster, Owner};
+use crate::cluster::{Cable, Cluster, Owner};
 use crate::delay::DelayLine;
-use crate::{Carries, Host, Namespace};
+use crate::{Capture, Carries, Frame, Host, Namespace};
+
+/// How one end of a cable sends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pace {
+    /// `None` is as fast as the CPU allows.
+    pub rate: Option<Rate>,
+    pub is_hung: bool,
+}
 
 /// One end of a cable, as built.
 pub(crate) struct Plug {
@@ -38,13 +46,14 @@ impl Plug {
         self.host.is_none() && self.device == self.gate
     }
 
-    /// The `tc` commands that limit what this end sends. `None` removes an existing limit.
-    fn shapers(&self, rate: Option<Rate>, cluster: &Cluster) -> Vec<String> {
+    /// The `tc` commands that limit what this end sends, or remove an existing limit.
+    fn shapers(&self, pace: Pace, cluster: &Cluster) -> Vec<String> {
         let device = &self.shaped;
-        let Some(rate) = rate else {
-            return vec![format!("qdisc del dev {device} root")];
+        let shaper = match (pace.rate, pace.is_hung) {
+            (None, false) => return vec![format!("qdisc del dev {device} root")],
+            (Some(rate), false) => cluster.shaper(rate, self.host.is_some()),
+            (rate, true) => cluster.stopper(rate.unwrap_or(Cluster::SPEED), self.host.is_some()),
         };
-        let shaper = cluster.shaper(rate, self.host.is_some());
         let replace =
             |place: &str, qdisc: &str| format!("qdisc replace dev {device} {place} {qdisc}");
         match self.host.and(cluster.queues.per_rail) {
@@ -68,6 +77,16 @@ pub(crate) fn bridge_name(switch: usize) -> String {
 /// What stands before the names of a switch's ports, to tell them from those of other switches.
 pub(crate) fn port_prefix(switch: usize) -> String {
     format!("{}-", bridge_name(switch))
+}
+
+/// Chains that make each of two devices send what the other receives, once faults have had their
+/// turn. They send copies, since an original would still count against its sender's socket buffer.
+pub(crate) fn relay_chains(a: &str, b: &str) -> String {
+    let chain = |(from, to)| {
+        let hook = format!("type filter hook ingress device {from} priority 1");
+        format!("chain {from} {{ {hook}; dup to {to} drop; }}\n")
+    };
+    [(a, b), (b, a)].map(chain).concat()
 }
 
 pub(crate) struct Wiring {
@@ -97,17 +116,11 @@ impl Script {
         }
     }
 
-    /// Makes each of two devices send what the other receives, once faults have had their turn.
-    /// They send copies, since an original would still count against its sender's socket buffer.
     fn relay(&mut self, a: &str, b: &str) {
-        for (from, to) in [(a, b), (b, a)] {
-            let hook = format!("type filter hook ingress device {from} priority 1");
-            let chain = format!("chain {from} {{ {hook}; dup to {to} drop; }}");
-            _ = writeln!(self.relay_chains, "{chain}");
-        }
+        self.relay_chains += &relay_chains(a, b);
     }
 
-    /// Makes a bridge's port queue copies, for the same reason. The mark tells them from originals.
+    /// Makes a bridge's port queue copies, as a relay does. The mark tells them from originals.
     fn queue_copies(&mut self, port: &str) {
         let hook = format!("type filter hook egress device \"{port}\" priority -1");
         let copy = format!("meta mark 0 meta mark set 1 dup to \"{port}\" drop");
@@ -146,8 +159,12 @@ impl Wiring {
             wiring.namespace.nft(&table)?;
         }
 
-        let rates = cluster.cables.iter().map(|cable| cable.rate).enumerate();
-        let shaped: Vec<_> = rates.filter(|(_, rate)| rate.is_some()).collect();
+        let mut shaped = Vec::new();
+        for (plugs, &Cable { rate, .. }) in wiring.plugs.iter().zip(&cluster.cables) {
+            let is_hung = false;
+            let ends = plugs.iter().filter(|_| rate.is_some());
+            shaped.extend(ends.map(|plug| (plug, Pace { rate, is_hung })));
+        }
         wiring.shape(hosts, &shaped, cluster)?;
         wiring.set_offloads(cluster, hosts)?;
         Ok(wiring)
@@ -223,21 +240,31 @@ impl Wiring {
         }
     }
 
-    /// Sets the rates of cables in both directions.
-    pub fn shape(
-        &self,
-        hosts: &[Host],
-        rates: &[(usize, Option<Rate>)],
-        cluster: &Cluster,
-    ) -> Result<()> {
+    /// Sets how these ends send. What waits in their queues stays there.
+    pub fn shape(&self, hosts: &[Host], paces: &[(&Plug, Pace)], cluster: &Cluster) -> Result<()> {
         for place in (0..hosts.len()).map(Some).chain([None]) {
-            let lines = rates.iter().flat_map(|&(cable, rate)| {
-                let here = self.plugs[cable].iter().filter(|plug| plug.host == place);
-                here.flat_map(move |plug| plug.shapers(rate, cluster))
-            });
+            let here = paces.iter().filter(|(plug, _)| plug.host == place);
+            let lines = here.flat_map(|&(plug, pace)| plug.shapers(pace, cluster));
             let namespace = place.map_or(&self.namespace, |host| &hosts[host]);
             namespace.batch("tc", &lines.collect::<Vec<_>>())?;
         }
+        Ok(())
+    }
+
+    /// A shaper notices a new rate only at its next frame, so this sends one that goes nowhere.
+    pub fn wake(&self, hosts: &[Host], plug: &Plug) -> Result<()> {
+        /// Ethernet's configuration test, which switches also send to themselves.
+        const LOOPBACK: u16 = 0x9000;
+        let namespace = plug.host.map_or(&self.namespace, |host| &hosts[host]);
+        let own = namespace.mac(&plug.shaped)?;
+        // A port that is down takes no frame, and has lost its queue.
+        _ = Capture::incoming(namespace, &plug.shaped)?.send(&Frame {
+            destination: own,
+            source: own,
+            vlan: None,
+            ethertype: LOOPBACK,
+            payload: vec![0; 46],
+        });
         Ok(())
     }
 

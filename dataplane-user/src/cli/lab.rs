@@ -122,6 +122,14 @@ enum Change {
     Unplug,
     /// Change the speed without telling anybody
     Speed { rate: Rate },
+    /// Stop sending, but keep the carrier and the queue
+    Hang,
+    /// Drop IPv4 and IPv6, and pass all else, probes included
+    DropIp,
+    /// Plug both ends of a cable into the switch
+    Loop,
+    /// Show the switch's frames to netfilter, as bridge-nf-call-iptables=1 does
+    Netfilter,
     /// Remove all faults
     Restore,
 }
@@ -143,6 +151,10 @@ impl Change {
             Self::Loss { percent } => Fault::Loss(percent),
             Self::Unplug => Fault::CarrierLoss,
             Self::Speed { rate } => Fault::Rate(rate),
+            Self::Hang => Fault::Hang,
+            Self::DropIp => Fault::DropIp,
+            Self::Loop => Fault::Loop,
+            Self::Netfilter => Fault::Netfilter,
             Self::Restore => return None,
         })
     }

@@ -105,6 +105,106 @@ fn size_faults_drop_only_large_frames() -> Result<()> {
 }
 
 #[test]
+fn a_hung_rail_receives_and_keeps_what_it_cannot_send() -> Result<()> {
+    require!();
+    let slow = Cluster::new(2, 1).rate(Rate::from_mbps(100));
+    for cluster in [slow, Cluster::back_to_back(1)] {
+        let lab = plain(cluster)?;
+        let [a, b] = lab.first_hosts();
+        let (held, capture) = (frame(a, None, 100)?, Capture::incoming(b, "eth1")?);
+        lab.rail("n1", 1).fault(Fault::Hang)?;
+        assert!(delivered(a, b, &held, 20)? <= 2);
+        assert!(passes(b, a, None, 100)?);
+        assert_eq!(a.link("eth1")?["operstate"], "UP");
+        lab.restore()?;
+        let mut arrived = 0;
+        capture.take_until(|frame| {
+            arrived += usize::from(*frame == held);
+            arrived == 20
+        })?;
+    }
+    Ok(())
+}
+
+/// An IPv4 packet of 50 bytes, and 12 more behind it.
+fn packet_with_trailer(from: &Host, vlan: Option<u16>) -> Result<Frame> {
+    let mut packet = frame(from, vlan, 62)?;
+    let header = [0x4500_0032_u32, 0, 0x40fd_79d0, 0, 0].map(u32::to_be_bytes);
+    packet.payload[..20].copy_from_slice(header.as_flattened());
+    packet.ethertype = 0x0800;
+    Ok(packet)
+}
+
+#[test]
+fn a_switch_can_drop_ip_alone() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 1))?;
+    let [a, b] = lab.first_hosts();
+    let mut twice_tagged = packet_with_trailer(a, Some(101))?;
+    twice_tagged.payload.splice(..0, [0, 20, 0x08, 0]);
+    twice_tagged.ethertype = 0x8100;
+    let mut ipv6 = frame(a, Some(101), 100)?;
+    ipv6.ethertype = 0x86dd;
+    let packets = [packet_with_trailer(a, None)?, ipv6, twice_tagged];
+    let count = || -> Result<usize> { packets.iter().map(|it| delivered(a, b, it, 1)).sum() };
+    lab.cables_of("sw1").fault(Fault::DropIp)?;
+    assert_eq!(count()?, 0);
+    assert!(passes(a, b, None, 100)? && passes(b, a, Some(101), 100)?);
+    lab.restore()?;
+    assert_eq!(count()?, packets.len());
+    Ok(())
+}
+
+#[test]
+fn a_switch_that_calls_netfilter_trims_trailers() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 1))?;
+    let [a, b] = lab.first_hosts();
+    let [sender, receiver] = [Capture::incoming(a, "eth1")?, Capture::incoming(b, "eth1")?];
+    let arriving_length = |vlan| {
+        let packet = packet_with_trailer(a, vlan)?;
+        sender.send(&packet)?;
+        let frames = receiver.take_until(|it| it.payload.starts_with(&packet.payload[..20]))?;
+        anyhow::Ok(frames.last().map(|frame| frame.payload.len()))
+    };
+    for vlan in [None, Some(101)] {
+        lab.cables_of("sw1").fault(Fault::Netfilter)?;
+        assert_eq!(arriving_length(vlan)?, Some(50));
+        lab.cables_of("sw1").restore()?;
+        assert_eq!(arriving_length(vlan)?, Some(62));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_looped_cable_multiplies_a_broadcast_until_it_is_pulled() -> Result<()> {
+    require!();
+    let lab = plain(Cluster::new(2, 1).rate(Rate::from_mbps(100)))?;
+    let [a, b] = lab.first_hosts();
+    let broadcast = frame(a, Some(101), 100)?;
+    assert!(lab.rail("n1", 1).fault(Fault::Loop).is_err());
+    for _ in 0..2 {
+        let (start, capture) = (Instant::now(), Capture::incoming(b, "eth1")?);
+        lab.cables_of("sw1").fault(Fault::Loop)?;
+        let (sender, mut copies) = (Capture::incoming(a, "eth1")?, 0);
+        sender.send(&broadcast)?;
+        wait_until("a storm", || {
+            sender.send(&broadcast)?;
+            copies += capture
+                .take()?
+                .iter()
+                .filter(|it| **it == broadcast)
+                .count();
+            Ok(copies > 3000)
+        })?;
+        assert!((copies as f64) < 11_000.0 * start.elapsed().as_secs_f64());
+        lab.restore()?;
+        wait_until("the storm to end", || Ok(capture.take()?.is_empty()))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn random_loss_takes_its_share() -> Result<()> {
     require!();
     let lab = plain(Cluster::new(2, 1))?;

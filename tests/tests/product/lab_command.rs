@@ -75,6 +75,20 @@ fn a_lab_stays_up_takes_faults_and_goes_without_a_trace() -> Result<()> {
     lab.run("fault sw1:n1 restore")?;
     lab.wait_for_ping("n1", "10.9.0.3")?;
 
+    let faults = [
+        ("n2:eth2 hang", "n2:eth2 to sw2:p2: has stopped sending"),
+        ("sw2 drop-ip", "sw2:p3 to n3:eth2: drops IP packets"),
+        ("sw2 loop", "sw2: has a looped cable"),
+        ("sw2 netfilter", "sw2: shows frames to netfilter"),
+    ];
+    for (fault, shown) in faults {
+        lab.run(&format!("fault {fault}"))?;
+        assert!(lab.run("status")?.contains(shown), "{fault}");
+    }
+    lab.run("fault sw2 restore")?;
+    assert!(!lab.run("status")?.contains("Fault"));
+
+    assert!(lab.error("fault n1 loop").contains("name the switch"));
     assert!(lab.error("fault n1:eth9 cut").contains("eth2 to sw2"));
     assert!(
         lab.error("fault n2 drop-from n9")
@@ -118,7 +132,10 @@ fn a_cabling_file_becomes_a_fabric_whose_cables_and_switches_can_fail() -> Resul
     lab.wait_for_ping("n01", "10.9.0.2")?;
     assert_eq!(lab.run("exec leaf1 ovs-vsctl list-br")?.lines().count(), 4);
 
+    assert!(lab.error("fault spine1 netfilter").contains("Linux bridge"));
     lab.run("fault spine1 cut")?;
+    lab.run("fault spine1 loop")?;
+    assert!(lab.run("exec leaf1 ovs-vsctl show")?.contains("loop-b"));
     lab.wait_for_ping("n01", "10.9.0.2")?;
     lab.run("fault leaf2:spine2 cut")?;
     assert!(

@@ -92,13 +92,19 @@ impl Machine {
         interface.establish(netlink, datapath, &links, &mut repairs)?;
         interface.note_addresses(&links, &addresses);
 
+        // What the rails are raised to. Without it, they stay as they are.
+        let wanted_mtu = config.mtu;
+        let is_vlan_device = |link: &Link| {
+            link.parent == Some(interface.link.index) && link.kind.as_deref() == Some("vlan")
+        };
         let mut tools = Tools {
+            wanted_mtu,
+            takes_any_frame: interface.link.promiscuous || links.iter().any(is_vlan_device),
             netlink,
             pins,
             datapath,
             journal,
             config,
-            interface: &interface.link,
             mac: interface.mac,
             addresses: &addresses,
             repairs: &mut repairs,

@@ -36,7 +36,9 @@ pub struct Tools<'a> {
     pub datapath: &'a mut Datapath,
     pub journal: &'a mut Journal,
     pub config: &'a Config,
-    pub interface: &'a Link,
+    pub wanted_mtu: Option<u32>,
+    /// Whether the interface is promiscuous, or has VLAN devices, whose ids the NICs do not know.
+    pub takes_any_frame: bool,
     pub mac: Mac,
     pub addresses: &'a [Address],
     pub repairs: &'a mut Vec<String>,
@@ -56,7 +58,7 @@ impl Claimed {
         let is_first = !tools.journal.nics.contains_key(&index);
         tools.journal.update_nic(index, |_| {})?;
 
-        let configured = (tools.config.xdp, tools.config.mtu);
+        let configured = (tools.config.xdp, tools.wanted_mtu);
         let unchanged = held.as_ref().filter(|nic| nic.configured == configured);
         let mut mtu_due = unchanged.map_or_else(Moment::default, |nic| nic.mtu_due);
         if now() >= mtu_due && raise_mtu(&mut link, tools)? && unchanged.is_some() {
@@ -124,7 +126,7 @@ impl Claimed {
 
 /// Raises the NIC's MTU to the config's, and tells whether it was lower.
 fn raise_mtu(link: &mut Link, tools: &mut Tools) -> Result<bool> {
-    let Some(mtu) = tools.config.mtu.filter(|&mtu| link.mtu < mtu) else {
+    let Some(mtu) = tools.wanted_mtu.filter(|&mtu| link.mtu < mtu) else {
         return Ok(false);
     };
     tools.journal.update_nic(link.index, |changes| {
@@ -152,7 +154,7 @@ fn open_filters(link: &Link, number: u8, is_tagged: bool, tools: &mut Tools) -> 
     let mut flags = LinkFlags::Allmulti;
     flags.set(
         LinkFlags::Promisc,
-        is_tagged || !admitted || tools.interface.promiscuous,
+        is_tagged || !admitted || tools.takes_any_frame,
     );
     Ok(flags)
 }

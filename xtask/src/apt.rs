@@ -75,17 +75,33 @@ pub fn unpack_backports(packages: &[&str], root: &Path) -> Result<()> {
     fs::create_dir_all(lists.join("lists/partial"))?;
     apt_get("update").run()?;
 
-    let from_backports = ["--target-release", SUITES[1]];
+    let from_backports = |verb| {
+        let mut apt = apt_get(verb);
+        apt.args(["--target-release", SUITES[1]]);
+        apt
+    };
+    unpack_needed(from_backports, packages, root)
+}
+
+/// Unpacks `packages` into `root`, with all that they need and the machine lacks.
+pub fn unpack_with_dependencies(packages: &[&str], root: &Path) -> Result<()> {
+    update_once();
+    unpack_needed(apt_get, packages, root)
+}
+
+fn unpack_needed(
+    apt_get: impl Fn(&'static str) -> Command,
+    packages: &[&str],
+    root: &Path,
+) -> Result<()> {
     let mut simulate = apt_get("install");
     simulate.args(["--simulate", "--no-install-recommends", "--reinstall"]);
-    let steps = simulate.args(from_backports).args(packages).read()?;
-    let mut download = apt_get("download");
-    download.args(from_backports);
-    unpack_with(download, &words_after("Inst ", &steps), root)
+    let steps = simulate.args(packages).read()?;
+    unpack_with(apt_get("download"), &words_after("Inst ", &steps), root)
 }
 
 fn unpack_with(mut download: Command, packages: &[String], root: &Path) -> Result<()> {
-    eprintln!("xtask: unpacking into target/vm: {}", packages.join(" "));
+    eprintln!("xtask: unpacking into target: {}", packages.join(" "));
     let downloads = tempfile::tempdir()?;
     download.args(["-o", AS_CALLER]);
     download.args(packages).current_dir(&downloads).run()?;

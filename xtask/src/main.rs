@@ -4,6 +4,7 @@ mod apt;
 mod cargo;
 mod native;
 mod process;
+mod programs;
 mod release;
 mod setup;
 mod suite;

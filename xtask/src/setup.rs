@@ -9,7 +9,7 @@ use clap::ValueEnum;
 
 use crate::process::{Run, search_path, workspace};
 use crate::toolchain::{self, DEBIAN_RUSTC, LINKER, LLVM};
-use crate::{apt, cargo, native};
+use crate::{apt, cargo, native, programs};
 
 /// A group of tools.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -131,6 +131,9 @@ pub fn provide(needs: &[Need]) -> Result<()> {
             install_linker()?;
         }
         toolchain::check_linker().context("see \"Set-up\" in docs/contributing.md")?;
+    }
+    if needs.contains(&Need::Test) {
+        programs::unpack()?;
     }
     if needs.contains(&Need::Lint) {
         add_component("rustfmt", "fmt")?;

@@ -19,6 +19,11 @@ pub struct Node {
     #[arg(long, global = true, value_name = "DIR")]
     #[arg(env = "BRAID_PIN_DIR", default_value = "/sys/fs/bpf/braid")]
     pub pin_dir: PathBuf,
+
+    /// Where the daemon keeps the node's MAC from one boot to the next
+    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(env = "BRAID_STATE_DIR", default_value = "/var/lib/braid")]
+    pub state_dir: PathBuf,
 }
 
 impl Node {

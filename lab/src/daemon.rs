@@ -20,6 +20,7 @@ impl Host {
         let mut command = self.command(program);
         command.env("BRAID_RUN_DIR", self.run_dir());
         command.env("BRAID_PIN_DIR", self.pin_dir());
+        command.env("BRAID_STATE_DIR", self.file("state"));
         command
     }
 

@@ -10,7 +10,7 @@ mod tests;
 mod values;
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -31,6 +31,10 @@ pub struct Config {
     /// Nodes pair only within one cluster.
     pub cluster: String,
     pub addresses: Vec<IpNet>,
+    /// At most one for IPv4 and one for IPv6.
+    pub gateways: Vec<IpAddr>,
+    /// Of the interface. `None` leaves it the node's own, or the one that the operator sets.
+    pub mac: Option<Mac>,
     /// `None` follows the smallest MTU among the rails.
     pub mtu: Option<u32>,
     pub key_file: Option<PathBuf>,

@@ -1,5 +1,6 @@
 //! The keys of the config file, their defaults, and the checks that involve more than one value.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ struct File {
     name: Key<String>,
     cluster: Key<String>,
     addresses: Vec<Spanned<String>>,
+    gateway: Key<Value>,
+    mac: Key<String>,
     mtu: Key<Value>,
     key_file: Key<String>,
     plan: Key<String>,
@@ -105,10 +108,13 @@ pub fn parse(text: &str, dir: &Path, host_name: String) -> Checked<Config> {
         duration(&file.probe.interval, MILLISECOND..=10 * SECOND)?.unwrap_or(5 * MILLISECOND);
     // TCP gains nothing by trying again before the probes can have moved it to another path.
     let usual_rto_min = (2 * interval).clamp(10 * MILLISECOND, 200 * MILLISECOND);
+    let addresses = addresses(&file.addresses)?;
     Ok(Config {
         name: optional(&file.name, |text| values::name(text))?.unwrap_or(host_name),
         cluster: optional(&file.cluster, |text| values::cluster(text))?.unwrap_or_default(),
-        addresses: addresses(&file.addresses)?,
+        gateways: gateways(&file.gateway, &addresses)?,
+        addresses,
+        mac: optional(&file.mac, |text| values::interface_mac(text))?,
         mtu: optional(&file.mtu, |mtu| {
             values::number(mtu, limits::MIN_MTU..=limits::MAX_MTU)
         })?,
@@ -164,6 +170,18 @@ fn addresses(keys: &[Spanned<String>]) -> Checked<Vec<ipnet::IpNet>> {
         addresses.push(address);
     }
     Ok(addresses)
+}
+
+fn gateways(key: &Key<Value>, addresses: &[ipnet::IpNet]) -> Checked<Vec<IpAddr>> {
+    let Some(key) = key else {
+        return Ok(Vec::new());
+    };
+    let gateways = read(key, values::gateways)?;
+    for gateway in &gateways {
+        let is_other = addresses.iter().all(|own| own.addr() != *gateway);
+        require!(key, is_other, "{gateway} is this node's own address");
+    }
+    Ok(gateways)
 }
 
 fn rails(tables: &[Spanned<RailTable>]) -> Checked<Vec<RailConfig>> {

@@ -95,6 +95,28 @@ fn the_minimum_rto_follows_the_probe_interval_unless_it_is_set() {
 }
 
 #[test]
+fn the_interface_takes_a_unicast_mac_and_a_gateway_for_each_family() {
+    let parse = |line| parse(&FULL.replace("mtu = 9000", line)).map_err(|it| it.to_string());
+    let mac = parse("mac = '02-00-5E-10-00-09'").unwrap().mac;
+    assert_eq!(mac, Some(Mac::new([2, 0, 0x5e, 0x10, 0, 9])));
+    for (line, wanted) in [
+        ("gateway = ' 10.9.0.254'", "[10.9.0.254]"),
+        ("gateway = ['FE80::1', '10.9.0.9']", "[fe80::1, 10.9.0.9]"),
+    ] {
+        assert_eq!(format!("{:?}", parse(line).unwrap().gateways), wanted);
+    }
+    for (line, cause) in [
+        ("mac = 'ff:ff:ff:ff:ff:ff'", "expected a unicast MAC"),
+        ("gateway = '10.9.0.254/24'", "expected a router's address"),
+        ("gateway = ['10.9.0.8', '10.9.0.9']", "there can be one"),
+        ("gateway = '10.9.0.1'", "10.9.0.1 is this node's own"),
+    ] {
+        let error = parse(line).unwrap_err();
+        assert!(error.contains(&format!(":3: {line}: {cause}")), "{error}");
+    }
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let windows = format!("\u{feff}{}", FULL.replace('\n', " \r\n"));
     assert_eq!(load(windows, &[]).unwrap(), load(FULL, &[]).unwrap());

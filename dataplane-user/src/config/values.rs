@@ -1,6 +1,6 @@
 //! Single values of the config, as people type them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -48,6 +48,11 @@ pub fn permanent_mac(text: &str) -> Parsed<Mac> {
     }
 }
 
+pub fn interface_mac(text: &str) -> Parsed<Mac> {
+    permanent_mac(text)
+        .map_err(|_| "expected a unicast MAC address, such as \"02:00:5e:10:00:01\"".into())
+}
+
 /// Takes the short form of `lspci` too, which leaves out the domain.
 pub fn pci(text: &str) -> Parsed<String> {
     let hex = |digits: &str| u32::from_str_radix(digits, 16).ok();
@@ -79,6 +84,30 @@ pub fn address(text: &str) -> Parsed<IpNet> {
         _ => {
             Err("expected a host's address with its prefix length, such as \"10.9.0.1/24\"".into())
         }
+    }
+}
+
+/// `"10.9.0.254"` or `["10.9.0.254", "fd09::fe"]`.
+pub fn gateways(value: &Value) -> Parsed<Vec<IpAddr>> {
+    let gateway = |value: &Value| {
+        let ip = value.as_str()?.trim().parse::<IpAddr>().ok()?;
+        (!ip.is_multicast() && !ip.is_unspecified() && !ip.is_loopback()).then_some(ip)
+    };
+    let values = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice);
+    match values
+        .iter()
+        .map(gateway)
+        .collect::<Option<Vec<_>>>()
+        .as_deref()
+    {
+        None => Err(
+            "expected a router's address without a prefix length, such as \"10.9.0.254\"".into(),
+        ),
+        Some(all @ ([] | [_])) => Ok(all.into()),
+        Some(all @ [a, b]) if a.is_ipv4() != b.is_ipv4() => Ok(all.into()),
+        Some(_) => Err("there can be one gateway for IPv4 and one for IPv6".into()),
     }
 }
 

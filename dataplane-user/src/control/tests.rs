@@ -20,6 +20,7 @@ fn node_in(dir: &tempfile::TempDir) -> Node {
         interface: "braid0".into(),
         run_dir: dir.path().join("run"),
         pin_dir: dir.path().join("pins"),
+        state_dir: dir.path().join("state"),
     }
 }
 

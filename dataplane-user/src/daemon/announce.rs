@@ -18,7 +18,7 @@ impl Interface {
     /// Tells the switches on which ports the interface and its guests now are. It takes a broadcast
     /// from each of them, and reverse ARP is one that every host ignores.
     pub fn announce_macs(&self, guests: &[Mac]) -> Result<()> {
-        let macs = [&self.mac].into_iter().chain(guests);
+        let macs = [&self.link.mac].into_iter().chain(guests);
         self.broadcast(macs.map(|&mac| request(REVERSE_ARP, mac, Ipv4Addr::UNSPECIFIED)))
     }
 
@@ -35,8 +35,8 @@ impl Interface {
         let is_due = |ip: &IpAddr| self.announced.get(ip).is_none_or(|&again| now >= again);
         let due: Vec<IpAddr> = present.into_iter().filter(is_due).collect();
         self.broadcast(due.iter().map(|&ip| match ip {
-            IpAddr::V4(ip) => request(ARP, self.mac, ip),
-            IpAddr::V6(ip) => advertisement(self.mac, ip),
+            IpAddr::V4(ip) => request(ARP, self.link.mac, ip),
+            IpAddr::V6(ip) => advertisement(self.link.mac, ip),
         }))?;
         for ip in due {
             self.announced

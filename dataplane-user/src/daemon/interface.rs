@@ -7,7 +7,10 @@ use anyhow::{Context, Result, ensure};
 use braid_maps::{Mac, Rate, limits};
 use ipnet::IpNet;
 
+use super::belongings::{Belongings, Loss};
+use super::identity::{Nic, Store};
 use super::journal::Journal;
+use super::trouble::Trouble;
 use crate::config::Config;
 use crate::datapath::Datapath;
 use crate::health::Moment;
@@ -15,26 +18,42 @@ use crate::os::{Address, Link, LinkFlags, Netlink};
 
 pub struct Interface {
     pub name: String,
-    pub mac: Mac,
+    /// The MAC by which peers know the node. The device has it too, until it is given another.
+    pub identity: Mac,
     /// As last seen.
     pub link: Link,
-    /// Those of the interface, of a bridge that it is a port of, and of devices that sit on it.
+    /// See [`stack`].
+    pub stack: Vec<Link>,
+    /// Those of the stack, in its order.
     pub addresses: Vec<Address>,
     /// The addresses that the network has been told of, and when it is told again.
     pub announced: BTreeMap<IpAddr, Moment>,
-    /// The device that we last gave a size of bursts, and that size.
-    burst: (u32, u32),
+    pub belongings: Belongings,
+    /// Why the config's MAC is not in use.
+    pub mac_trouble: Trouble,
+    store: Store,
+    /// Which of the config's addresses a bridge lacks.
+    address_trouble: Trouble,
+    /// The device's MAC after we last looked at it, and the config's then.
+    macs: (Mac, Option<Mac>),
+    /// The size of bursts that we last gave the device.
+    burst: u32,
 }
 
-/// Starts the name of the interface's other end.
+/// Starts the name of the interface's other end, which six hexadecimal digits end.
 const TWIN_PREFIX: &str = "braid-";
 /// The largest that a veth takes, so that the interface's own is the only limit.
 const TWIN_MTU: u32 = 65_535;
 
-/// The MAC alone does not tell: one random MAC in a thousand has the form of a node's.
+/// A veth is known by its twin, since it may have any MAC. The first release's ifb has a node's.
 pub fn is_ours(link: &Link, links: &[Link]) -> bool {
-    let has_twin = (link.twin(links)).is_some_and(|twin| twin.name.starts_with(TWIN_PREFIX));
-    link.mac.is_node() && (has_twin || link.kind.as_deref() == Some("ifb"))
+    let digits = (link.twin(links)).and_then(|twin| twin.name.strip_prefix(TWIN_PREFIX));
+    digits.is_some_and(|it| it.len() == 6 && it.bytes().all(|digit| digit.is_ascii_hexdigit()))
+        || is_ifb(link) && link.mac.is_node()
+}
+
+fn is_ifb(link: &Link) -> bool {
+    link.kind.as_deref() == Some("ifb")
 }
 
 /// Whether this is either end of some Braid's interface.
@@ -51,15 +70,22 @@ pub fn ensure_ours(link: &Link, links: &[Link]) -> Result<()> {
     Ok(())
 }
 
-/// The MAC comes from the NICs, which cloned machines do not share as they do names and machine
-/// ids.
-pub fn derive_mac(name: &str, nics: impl Iterator<Item = Mac>) -> Mac {
-    let least = nics.min().unwrap_or_default();
-    let digest = blake3::derive_key(
-        "braid node identity v1",
-        &[&least.octets, name.as_bytes()].concat(),
-    );
-    Mac::of_node(*digest.first_chunk().expect("a digest is longer"))
+/// The interface and the devices whose frames pass through it, nearest first: the bridge that it is
+/// a port of, the VLAN and macvlan devices that sit on it, and the same for each of those.
+pub fn stack(interface: &Link, links: &[Link]) -> Vec<Link> {
+    let mut stack = vec![interface.clone()];
+    let mut next = 0;
+    while let Some(lower) = stack.get(next).cloned() {
+        next += 1;
+        for link in links.iter().filter(|link| link.is_ethernet) {
+            let is_its_bridge = lower.is_port() && lower.master == Some(link.index);
+            let sits_on_it = link.parent == Some(lower.index) && link.twin(links).is_none();
+            if (is_its_bridge || sits_on_it) && stack.iter().all(|it| it.index != link.index) {
+                stack.push(link.clone());
+            }
+        }
+    }
+    stack
 }
 
 /// The largest burst that TCP is to make for paths of this speed.
@@ -76,14 +102,20 @@ fn burst_bytes(speed: Rate) -> u32 {
 }
 
 impl Interface {
-    pub fn new(name: &str, mac: Mac) -> Self {
+    pub fn new(name: &str, identity: Mac, store: Store) -> Self {
         Self {
             name: name.into(),
-            mac,
+            identity,
             link: Link::default(),
+            stack: Vec::new(),
             addresses: Vec::new(),
             announced: BTreeMap::new(),
-            burst: (0, 0),
+            belongings: Belongings::default(),
+            mac_trouble: Trouble::default(),
+            store,
+            address_trouble: Trouble::default(),
+            macs: (identity, None),
+            burst: 0,
         }
     }
 
@@ -95,34 +127,40 @@ impl Interface {
         links: &[Link],
         repairs: &mut Vec<String>,
     ) -> Result<()> {
-        let name = &self.name;
+        let (name, index) = (&self.name, self.link.index);
         let find = |links: &[Link]| {
-            let by_index = links.iter().find(|link| link.index == self.link.index);
+            let by_index = links.iter().find(|link| link.index == index);
             by_index
                 .or_else(|| links.iter().find(|link| link.name == *name))
                 .cloned()
         };
         let made;
-        let (link, links) = match find(links) {
-            Some(link) if link.index == self.link.index => (link, links),
-            Some(link) => ensure_ours(&link, links).map(|()| (link, links))?,
+        let (link, links, is_new) = match find(links) {
+            Some(link) if link.index == index => (link, links, false),
+            Some(link) => ensure_ours(&link, links).map(|()| (link, links, true))?,
             None => {
-                let [_, _, a, b, c, _] = self.mac.octets;
+                let [_, _, a, b, c, _] = self.identity.octets;
                 let twin = format!("{TWIN_PREFIX}{a:02x}{b:02x}{c:02x}");
+                // With its old index it is the same device to sockets that are bound to it.
                 netlink
-                    .add_interface(name, self.mac, &twin)
+                    .add_interface(index, name, self.macs.0, &twin)
                     .with_context(|| {
                         format!("cannot create {name}: the kernel needs the veth module")
                     })?;
                 repairs.push(name.clone());
+                if index != 0 {
+                    netlink.set_mtu(index, self.link.mtu)?;
+                    self.belongings.note(Loss::Deleted);
+                    self.belongings.rejoin(netlink, name);
+                }
                 made = netlink.links()?;
                 let link = find(&made).with_context(|| format!("{name} vanished"))?;
-                (link, &made[..])
+                (link, &made[..], true)
             }
         };
-        let is_new = link.index != self.link.index;
         if is_new {
             netlink.keep_arp_to_itself(link.index)?;
+            self.burst = 0;
         }
         if let Some(twin) = link.twin(links)
             && (!twin.is_up() || twin.mtu != TWIN_MTU)
@@ -130,17 +168,58 @@ impl Interface {
             netlink.raise_twin(twin.index, TWIN_MTU)?;
             repairs.extend((!is_new).then(|| format!("{}, the other end of {name}", twin.name)));
         }
-        if link.mac != self.mac {
-            netlink.set_mac(link.index, self.mac)?;
-            repairs.push(format!("the MAC of {name}"));
-        }
         if datapath
             .attach_interface(netlink, &link, links)
             .with_context(|| format!("cannot attach to {name}"))?
         {
             repairs.push(format!("the program on {name}"));
         }
+        self.stack = stack(&link, links);
         self.link = link;
+        Ok(())
+    }
+
+    /// Gives the device the config's MAC, or else leaves it the one that the operator has set.
+    pub fn follow_mac<'a>(
+        &mut self,
+        netlink: &Netlink,
+        configured: Option<Mac>,
+        rails: impl Iterator<Item = &'a Link> + Clone,
+        repairs: &mut Vec<String>,
+    ) -> Result<()> {
+        let Self { name, link, .. } = &*self;
+        let (last, last_configured) = self.macs;
+        let objection = |mac: Mac| {
+            let rail = rails.clone().find(|rail| rail.mac == mac);
+            match rail {
+                _ if mac == self.identity => None,
+                _ if is_ifb(link) => Some("an ifb keeps its own (see `braid doctor`)".to_owned()),
+                // The NIC's own stack would take the frames.
+                _ => rail.map(|rail| format!("rail {} has it (give the NIC another)", rail.name)),
+            }
+        };
+        let left = Some(link.mac).filter(|&mac| Some(mac) != last_configured);
+        let wish = configured.or(left).unwrap_or(self.identity);
+        let refusal =
+            objection(wish).map(|why| format!("{name} cannot have the MAC {wish}: {why}"));
+        let mac = [wish, last]
+            .into_iter()
+            .find(|&mac| objection(mac).is_none());
+        let mac = mac.unwrap_or(self.identity);
+        if link.mac != mac {
+            (netlink.set_mac(link.index, mac))
+                .with_context(|| format!("cannot give {name} the MAC {mac}"))?;
+            if link.mac != last {
+                let rule = || "the config's `mac` wins".to_owned();
+                let why = refusal.clone().unwrap_or_else(rule);
+                repairs.push(format!("the MAC of {name} ({why})"));
+            }
+        }
+        self.mac_trouble.set(configured.and(refusal));
+        (self.link.mac, self.macs) = (mac, (mac, configured));
+        if mac != last {
+            self.announced.clear();
+        }
         Ok(())
     }
 
@@ -176,11 +255,11 @@ impl Interface {
         rails: impl Iterator<Item = &'a Link>,
     ) -> Result<()> {
         let limits = rails.map(|nic| nic.gso_max_size);
-        let burst = (self.link.index, limits.fold(burst_bytes(speed), u32::min));
+        let burst = limits.fold(burst_bytes(speed), u32::min);
         if burst != self.burst {
-            (netlink.set_gso_max_size(burst.0, burst.1))
+            (netlink.set_gso_max_size(self.link.index, burst))
                 .with_context(|| format!("cannot size the bursts of {}", self.name))?;
-            (self.burst, self.link.gso_max_size) = (burst, burst.1);
+            (self.burst, self.link.gso_max_size) = (burst, burst);
         }
         Ok(())
     }
@@ -195,15 +274,17 @@ impl Interface {
         Ok(())
     }
 
-    /// Brings the interface up with the config's addresses. Call it once the maps can forward.
+    /// Brings the interface up with the config's addresses, and with what it has lost of others'.
+    /// Call it once the maps can forward.
     pub fn raise(
-        &self,
+        &mut self,
         netlink: &Netlink,
         wanted: &[IpNet],
         repairs: &mut Vec<String>,
     ) -> Result<()> {
-        let Self { name, link, .. } = self;
+        let (name, link) = (&self.name, &self.link);
         if !link.is_up() {
+            self.belongings.note(Loss::Down);
             netlink.set_flags(
                 link.index,
                 LinkFlags::Up | LinkFlags::Multicast,
@@ -211,65 +292,38 @@ impl Interface {
             )?;
             repairs.push(format!("{name} being up"));
         }
+        let is_missing = |&&net: &&IpNet| self.addresses.iter().all(|address| address.net != net);
+        let mut missing = wanted.iter().filter(is_missing);
         // A bridge takes all that its ports receive, so the addresses are then its business.
-        if link.master.is_some() {
-            return Ok(());
-        }
-        for &net in wanted
-            .iter()
-            .filter(|&&net| self.addresses.iter().all(|address| address.net != net))
-        {
+        let ignored = link.is_port().then(|| missing.by_ref().last()).flatten();
+        self.address_trouble.set(ignored.map(|net| {
+            format!("the config's address {net} is not set, since {name} is a port: give it to the bridge")
+        }));
+        for &net in missing {
+            self.belongings.note(Loss::Address);
             netlink
                 .add_address(link.index, net)
                 .with_context(|| format!("cannot add the address {net} to {name}"))?;
             repairs.push(format!("the address {net}"));
         }
+        self.belongings.restore(netlink, name, repairs);
         Ok(())
     }
 
-    /// Puts back the routes that the kernel made for the config's addresses. It does not do so
-    /// itself after a flush.
-    pub fn restore_subnets(
-        &self,
-        netlink: &Netlink,
-        wanted: &[IpNet],
-        repairs: &mut Vec<String>,
-    ) -> Result<()> {
-        let device = self.link.index;
-        let own = self
-            .addresses
-            .iter()
-            .filter(|address| address.device == device);
-        for net in own
-            .map(|address| address.net)
-            .filter(|net| wanted.contains(net))
-        {
-            let subnet = net.trunc();
-            if netlink
-                .restore_subnet_route(device, net)
-                .with_context(|| format!("cannot restore the route to {subnet}"))?
-            {
-                repairs.push(format!("the route to {subnet}"));
-            }
-        }
-        Ok(())
-    }
-
-    pub fn note_addresses(&mut self, links: &[Link], all: &[Address]) {
-        let index = self.link.index;
-        let sits_on_it = |device| {
-            links
-                .iter()
-                .any(|link| link.index == device && link.parent == Some(index))
+    /// Call it once the interface is up, so that a start that fails leaves nothing.
+    pub fn store_identity<'a>(&mut self, rails: impl Iterator<Item = (u8, &'a Link)>) {
+        let nic = |(rail, link): (u8, &Link)| Nic {
+            mac: link.permanent_mac,
+            rail,
         };
-        self.addresses = all
-            .iter()
-            .filter(|address| {
-                address.device == index
-                    || Some(address.device) == self.link.master
-                    || sits_on_it(address.device)
-            })
-            .copied()
-            .collect();
+        self.store.keep(self.identity, rails.map(nic));
+    }
+
+    pub fn note_addresses(&mut self, all: &[Address]) {
+        let of = |link: &Link| {
+            let device = link.index;
+            all.iter().filter(move |address| address.device == device)
+        };
+        self.addresses = self.stack.iter().flat_map(of).copied().collect();
     }
 }

@@ -12,14 +12,14 @@ use super::interface::Interface;
 use super::journal::{Journal, Record};
 use super::nic::Tools;
 use super::rails::{Matched, Rails};
-use super::routes::HostRoutes;
+use super::routes::Routes;
 use super::{now, teardown};
 use crate::config::{Config, RailSetup, Setup};
 use crate::control::Target;
 use crate::datapath::{Datapath, Pins};
 use crate::health::{Codec, Local, LocalRail, Network, PeerRoute, cluster_id};
 use crate::node::Node;
-use crate::os::{Link, Netlink};
+use crate::os::{Link, Netlink, RouteFilter};
 
 pub struct Machine {
     node: Node,
@@ -30,7 +30,7 @@ pub struct Machine {
     journal: Journal,
     interface: Interface,
     rails: Rails,
-    host_routes: HostRoutes,
+    routes: Routes,
 }
 
 /// By rail, the losses of carrier that were over before we looked.
@@ -53,7 +53,7 @@ impl Machine {
         journal: Journal,
         interface: Interface,
         rails: Rails,
-        host_routes: HostRoutes,
+        routes: Routes,
     ) -> Self {
         Self {
             node: node.clone(),
@@ -63,7 +63,7 @@ impl Machine {
             journal,
             interface,
             rails,
-            host_routes,
+            routes,
         }
     }
 
@@ -90,7 +90,9 @@ impl Machine {
         // Second, so that an address which has moved to a bridge is never seen without the bridge.
         let links = netlink.links().context("cannot list the network devices")?;
         interface.establish(netlink, datapath, &links, &mut repairs)?;
-        interface.note_addresses(&links, &addresses);
+        interface.note_addresses(&addresses);
+        let nics = (links.iter()).filter(|link| journal.nics.contains_key(&link.index));
+        interface.follow_mac(netlink, config.mac, nics, &mut repairs)?;
 
         // What the rails are raised to. Without it, they stay as they are.
         let wanted_mtu = config.mtu;
@@ -105,7 +107,8 @@ impl Machine {
             datapath,
             journal,
             config,
-            mac: interface.mac,
+            mac: interface.identity,
+            interface_mac: interface.link.mac,
             addresses: &addresses,
             repairs: &mut repairs,
         };
@@ -131,32 +134,32 @@ impl Machine {
         let Survey {
             links, mut repairs, ..
         } = survey;
+        if check_routes {
+            self.routes.doubt();
+        }
         self.size_bursts(network)?;
         let Self {
             netlink,
             interface,
-            host_routes,
+            routes,
             ..
         } = self;
-        host_routes.configure(
-            netlink,
-            &interface.addresses,
-            config.rto_min,
-            network.routes(),
-        );
         interface.raise(netlink, &config.addresses, &mut repairs)?;
         let has_carrier = network.local().rails.iter().any(LocalRail::has_carrier);
         interface.follow_carrier(netlink, has_carrier)?;
         if has_carrier {
             interface.announce_addresses(now())?;
         }
-        if check_routes {
-            interface.restore_subnets(netlink, &config.addresses, &mut repairs)?;
-            let keep_unknown = network.peers().any(|peer| !peer.has_spoken());
-            if host_routes.restore(netlink, network.routes(), keep_unknown)? > 0 {
-                repairs.push("the routes to peers".into());
-            }
+        if let Some(found) = routes.follow(netlink, interface, config, network, &mut repairs)? {
+            (interface.belongings).remember(
+                netlink,
+                &interface.stack,
+                &config.addresses,
+                &found,
+            )?;
         }
+        let rails = self.rails.iter();
+        interface.store_identity(rails.filter_map(|it| Some((it.number(), &it.nic()?.link))));
         let mut unused: BTreeSet<u32> = self.journal.nics.keys().copied().collect();
         unused.retain(|&index| self.rails.links().all(|link| link.index != index));
         for index in unused {
@@ -183,12 +186,23 @@ impl Machine {
     }
 
     pub fn change_routes(&self, changes: &BTreeMap<IpAddr, Option<PeerRoute>>) {
-        self.host_routes.change(&self.netlink, changes);
+        self.routes.change(&self.netlink, changes);
     }
 
     /// What the host routes cost in the kernel.
     pub fn route_bytes(&self, network: &Network) -> usize {
-        self.host_routes.bytes(network.routes())
+        self.routes.bytes(network)
+    }
+
+    /// The routes whose changes call for a repair.
+    pub fn route_filter(&self) -> &RouteFilter {
+        self.routes.filter()
+    }
+
+    /// The settings that are not in force.
+    pub fn warnings(&self) -> Vec<String> {
+        let troubles = [self.interface.mac_trouble.get(), self.routes.trouble()];
+        troubles.into_iter().flatten().map(Into::into).collect()
     }
 
     /// The node as it is.
@@ -203,7 +217,7 @@ impl Machine {
         let own = addresses.filter(|address| !address.tentative && !address.is_link_local());
         Local {
             codec: Codec {
-                mac: interface.mac,
+                mac: interface.identity,
                 cluster: cluster_id(&config.cluster),
                 epoch: self.epoch,
                 keys: setup.keys.clone(),

@@ -10,9 +10,11 @@
 //! | [`Waiting`] | commands that end once the peers have followed them |
 
 mod announce;
+mod belongings;
 mod commands;
 mod configuration;
 mod history;
+mod identity;
 mod interface;
 mod journal;
 mod kernel;
@@ -27,6 +29,7 @@ mod settings;
 mod start;
 mod status;
 mod teardown;
+mod trouble;
 mod waiting;
 
 use std::future::poll_fn;
@@ -103,7 +106,7 @@ pub async fn run(node: &Node, source: Source) -> Result<()> {
             _ = hangup.recv() => drop(daemon.reload()),
             _ = ticks.tick() => daemon.tick(),
             _ = watchdog.tick() => notify(NotifyState::Watchdog),
-            () = monitor.changed() => daemon.repair(true),
+            () = monitor.changed(daemon.machine.route_filter()) => daemon.repair(true),
             Some(call) = calls.recv() => if daemon.answer(call).is_break() { break },
             () = poll_fn(|context| daemon.machine.rails().poll_arrival(context)) => {}
             () = tokio::task::yield_now(), if has_more => {}

@@ -40,6 +40,8 @@ pub struct Tools<'a> {
     /// Whether the interface is promiscuous, or has VLAN devices, whose ids the NICs do not know.
     pub takes_any_frame: bool,
     pub mac: Mac,
+    /// The same, unless the operator has chosen another.
+    pub interface_mac: Mac,
     pub addresses: &'a [Address],
     pub repairs: &'a mut Vec<String>,
 }
@@ -143,7 +145,13 @@ fn raise_mtu(link: &mut Link, tools: &mut Tools) -> Result<bool> {
 /// Makes the NIC's hardware filters pass our MACs, in a way that outlasts the daemon, and returns
 /// the flags that it takes to pass the rest of our frames.
 fn open_filters(link: &Link, number: u8, is_tagged: bool, tools: &mut Tools) -> Result<LinkFlags> {
-    let macs = [tools.mac, tools.mac.with_rail(number)];
+    let macs = [tools.mac, tools.mac.with_rail(number), tools.interface_mac];
+    let old = tools.journal.nics[&link.index].admitted.iter().copied();
+    for mac in Vec::from_iter(old.filter(|mac| !macs.contains(mac))) {
+        if tools.netlink.withdraw_mac(link.index, mac).is_ok() {
+            (tools.journal).update_nic(link.index, |changes| _ = changes.admitted.remove(&mac))?;
+        }
+    }
     tools
         .journal
         .update_nic(link.index, |changes| changes.admitted.extend(macs))?;

@@ -6,13 +6,14 @@ use tokio::sync::mpsc;
 
 use super::configuration::Configuration;
 use super::history::History;
+use super::identity::Store;
 use super::interface::{self, Interface};
 use super::journal::Journal;
 use super::kernel::Kernel;
 use super::lock::Lock;
 use super::machine::Machine;
 use super::rails::Rails;
-use super::routes::HostRoutes;
+use super::routes::Routes;
 use super::waiting::Waiting;
 use super::{Daemon, RECONCILE_PERIOD, lookup, now, teardown};
 use crate::config::{Setup, Source, Xdp};
@@ -66,15 +67,15 @@ pub fn start(
         let kernel = Kernel::new(datapath)?;
         let settings = kernel.settings();
         let is_adopted = settings.layout_version != 0;
+        let store = Store::open(node);
         let (mac, epoch) = if is_adopted {
             (settings.mac, settings.epoch)
         } else {
-            let macs = nics.iter().flatten().map(|link| link.permanent_mac);
-            (interface::derive_mac(name, macs), fastrand::u32(..))
+            let macs = Vec::from_iter(nics.iter().flatten().map(|link| link.permanent_mac));
+            (store.identity(name, &macs, existing), fastrand::u32(..))
         };
-        let mac = existing.map_or(mac, |link| link.mac);
-        let rails = Rails::number(&setup.rails, &nics, settings);
-        let (interface, routes) = (Interface::new(name, mac), HostRoutes::new(version));
+        let rails = Rails::number(&setup.rails, &nics, &store.with_numbers(*settings, &nics));
+        let (interface, routes) = (Interface::new(name, mac, store), Routes::new(version));
         let machine = Machine::new(node, epoch, netlink, journal, interface, rails, routes);
         let daemon = take_over(configuration, machine, kernel, history)?;
         let rails = daemon.machine.rails().names();

@@ -33,7 +33,7 @@ pub fn snapshot(daemon: &Daemon, with_memory: bool) -> Result<Snapshot> {
             .map(|(rail, described)| describe_rail(daemon, rail, &described.info, &peers))
             .collect::<Result<_>>()?,
         peers,
-        warnings: network.warnings(now()),
+        warnings: [network.warnings(now()), machine.warnings()].concat(),
         drops: kernel.drops()?,
         activity: maps.activity()?,
         memory: with_memory.then(|| memory(daemon)).transpose()?,
@@ -71,7 +71,7 @@ fn describe_rail(
         reason,
         speed_bps: info.speed.bps(),
         mtu: nic.map(|nic| nic.link.mtu),
-        mac: daemon.machine.interface().mac.with_rail(rail.number()),
+        mac: daemon.machine.interface().identity.with_rail(rail.number()),
         vlans: rail.setup().vlans.clone(),
         unheard_vlans: daemon.network.unheard_vlans(rail.number()),
         hook: nic.map(|nic| nic.hook.name().into()),

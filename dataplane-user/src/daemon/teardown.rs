@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::interface;
 use super::journal::Journal;
 use super::lock::Lock;
+use super::{interface, routes};
 use crate::control::{self, NoDaemon, Request};
 use crate::datapath::{self, Pins};
 use crate::node::Node;
@@ -45,6 +45,7 @@ pub fn remove_all(node: &Node, lock: Lock) -> Result<()> {
         .iter()
         .find(|link| link.name == node.interface && interface::is_ours(link, &links))
     {
+        routes::remove_all(&netlink, interface, &links)?;
         netlink
             .delete_link(interface.index)
             .with_context(|| format!("cannot remove {}", node.interface))?;

@@ -56,7 +56,7 @@ fn try_devices() -> Result<()> {
     }
     let netlink = Netlink::open()?;
     netlink
-        .add_interface("trial", Mac::new([2, 0, 0, 0, 0, 1]), "twin")
+        .add_interface(0, "trial", Mac::new([2, 0, 0, 0, 0, 1]), "twin")
         .context("the kernel cannot make a veth device")?;
     let links = netlink.links()?;
     let trial = links

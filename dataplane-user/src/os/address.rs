@@ -26,38 +26,31 @@ impl Address {
     pub fn is_link_local(&self) -> bool {
         matches!(self.net.addr(), IpAddr::V6(ip) if ip.is_unicast_link_local())
     }
+
+    pub(super) fn read(message: &AddressMessage) -> Option<Self> {
+        let AddressMessage {
+            header, attributes, ..
+        } = message;
+        // On a point-to-point link `Address` is the other end's, and `Local` is this one's.
+        let ips = attributes.iter().filter_map(|attribute| match attribute {
+            Attribute::Local(ip) => Some((true, *ip)),
+            Attribute::Address(ip) => Some((false, *ip)),
+            _ => None,
+        });
+        let (_, ip) = ips.max()?;
+        Some(Self {
+            device: header.index,
+            net: IpNet::new(ip, header.prefix_len).ok()?,
+            tentative: header.flags.contains(AddressHeaderFlags::Tentative),
+        })
+    }
 }
 
 impl Netlink {
     pub fn addresses(&self) -> io::Result<Vec<Address>> {
-        let read = |reply| {
-            let Message::NewAddress(AddressMessage {
-                header, attributes, ..
-            }) = reply
-            else {
-                return None;
-            };
-            // On a point-to-point link `Address` is the other end's, and `Local` follows it.
-            let ip = attributes
-                .iter()
-                .rev()
-                .find_map(|attribute| match attribute {
-                    Attribute::Local(ip) => Some(*ip),
-                    Attribute::Address(ip)
-                        if !attributes
-                            .iter()
-                            .any(|other| matches!(other, Attribute::Local(_))) =>
-                    {
-                        Some(*ip)
-                    }
-                    _ => None,
-                })?;
-            let tentative = header.flags.contains(AddressHeaderFlags::Tentative);
-            Some(Address {
-                device: header.index,
-                net: IpNet::new(ip, header.prefix_len).ok()?,
-                tentative,
-            })
+        let read = |reply| match reply {
+            Message::NewAddress(message) => Address::read(&message),
+            _ => None,
         };
         Ok(self
             .dump(Message::GetAddress(AddressMessage::default()))?

@@ -7,15 +7,16 @@ use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 pub use netlink_packet_route::link::LinkFlags;
 use netlink_packet_route::link::{
     AfSpecInet, AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InetDevConf, InfoData, InfoKind,
-    InfoVeth, LinkAttribute as Attribute, LinkInfo, LinkLayerType, LinkMessage, LinkXdp, State,
+    InfoPortData, InfoVeth, InfoVrf, LinkAttribute as Attribute, LinkInfo, LinkLayerType,
+    LinkMessage, LinkXdp, State,
 };
 use netlink_packet_route::neighbour::{
     NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
-use super::Netlink;
 use super::netlink::unless;
+use super::{Netlink, Route};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Link {
@@ -32,8 +33,10 @@ pub struct Link {
     pub flags: LinkFlags,
     /// Whether anything at all, such as a bridge, has made the device promiscuous.
     pub promiscuous: bool,
-    /// The bridge or bond that the device is a port of.
+    /// The bridge, bond or VRF that the device belongs to.
     pub master: Option<u32>,
+    /// The routing table of that VRF.
+    pub vrf_table: Option<u32>,
     /// The device that this one sits on, in this namespace.
     pub parent: Option<u32>,
     pub xdp_program: Option<u32>,
@@ -55,6 +58,16 @@ impl Link {
 
     pub fn has_carrier(&self) -> bool {
         self.flags.contains(LinkFlags::Up | LinkFlags::LowerUp)
+    }
+
+    /// Whether a bridge or a bond takes all that the device receives.
+    pub fn is_port(&self) -> bool {
+        self.master.is_some() && self.vrf_table.is_none()
+    }
+
+    /// Where the kernel puts the routes to the device's subnets.
+    pub fn table(&self) -> u32 {
+        self.vrf_table.unwrap_or(Route::MAIN_TABLE)
     }
 
     /// The other end of a veth, if that is in this namespace.
@@ -93,14 +106,18 @@ impl From<LinkMessage> for Link {
                 Attribute::Controller(index) => link.master = Some(index),
                 Attribute::Link(index) => link.parent = Some(index),
                 Attribute::LinkNetNsId(_) => parent_is_elsewhere = true,
-                Attribute::LinkInfo(info) => {
-                    link.kind = info.iter().find_map(|info| {
-                        if let LinkInfo::Kind(kind) = info {
-                            Some(kind.to_string())
-                        } else {
-                            None
+                Attribute::LinkInfo(infos) => {
+                    for info in infos {
+                        match info {
+                            LinkInfo::Kind(kind) => link.kind = Some(kind.to_string()),
+                            LinkInfo::PortData(InfoPortData::VrfPort(data)) => {
+                                if let [InfoVrf::TableId(table), ..] = data[..] {
+                                    link.vrf_table = Some(table);
+                                }
+                            }
+                            _ => {}
                         }
-                    });
+                    }
                 }
                 Attribute::Xdp(xdp) => {
                     link.xdp_program = xdp.iter().find_map(|xdp| {
@@ -120,7 +137,7 @@ impl From<LinkMessage> for Link {
     }
 }
 
-fn message(index: u32, attributes: Vec<Attribute>) -> LinkMessage {
+pub(super) fn message(index: u32, attributes: Vec<Attribute>) -> LinkMessage {
     let mut message = LinkMessage::default();
     message.header.index = index;
     message.attributes = attributes;
@@ -142,8 +159,9 @@ impl Netlink {
             .collect())
     }
 
-    /// Makes a veth, which has every offload and no queue, with a twin named `twin`.
-    pub fn add_interface(&self, name: &str, mac: Mac, twin: &str) -> io::Result<()> {
+    /// Makes a veth, which has every offload and no queue, with a twin named `twin`. The kernel
+    /// chooses the index if that is 0.
+    pub fn add_interface(&self, index: u32, name: &str, mac: Mac, twin: &str) -> io::Result<()> {
         let twin = message(0, vec![Attribute::IfName(twin.into())]);
         let attributes = vec![
             Attribute::IfName(name.into()),
@@ -154,7 +172,7 @@ impl Netlink {
             ]),
         ];
         self.change(
-            Message::NewLink(message(0, attributes)),
+            Message::NewLink(message(index, attributes)),
             NLM_F_CREATE | NLM_F_EXCL,
         )
     }

@@ -6,6 +6,7 @@ mod link;
 mod monitor;
 mod netlink;
 mod packet;
+mod replica;
 mod route;
 mod tc;
 
@@ -14,7 +15,8 @@ pub use link::{Link, LinkFlags};
 pub use monitor::Monitor;
 pub use netlink::Netlink;
 pub use packet::PacketSocket;
-pub use route::HostRoute;
+pub use replica::{AddressReplica, Replica};
+pub use route::{Route, RouteFilter, Tuning};
 pub use tc::{Direction, Filter};
 
 use std::io;

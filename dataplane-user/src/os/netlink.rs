@@ -28,14 +28,26 @@ impl Netlink {
     }
 
     pub(super) fn change(&self, message: Message, flags: u16) -> io::Result<()> {
-        self.request(message, flags | NLM_F_ACK).map(drop)
+        self.request(message, flags | NLM_F_ACK, drop)
     }
 
     pub(super) fn dump(&self, message: Message) -> io::Result<Vec<Message>> {
-        self.request(message, NLM_F_DUMP)
+        let mut replies = Vec::new();
+        self.dump_each(message, |reply| replies.push(reply))?;
+        Ok(replies)
     }
 
-    fn request(&self, message: Message, flags: u16) -> io::Result<Vec<Message>> {
+    /// For a dump of which little is kept.
+    pub(super) fn dump_each(&self, message: Message, take: impl FnMut(Message)) -> io::Result<()> {
+        self.request(message, NLM_F_DUMP, take)
+    }
+
+    fn request(
+        &self,
+        message: Message,
+        flags: u16,
+        mut take: impl FnMut(Message),
+    ) -> io::Result<()> {
         let mut request = NetlinkMessage::from(message);
         request.header.flags = NLM_F_REQUEST | flags;
         request.finalize();
@@ -43,16 +55,15 @@ impl Netlink {
         request.serialize(&mut bytes);
         self.socket.send(&bytes, 0)?;
 
-        let mut replies = Vec::new();
         loop {
             let (datagram, _) = self.socket.recv_from_full()?;
             for reply in messages(&datagram) {
                 match NetlinkMessage::deserialize(reply.into_inner()).map(|reply| reply.payload) {
-                    Ok(NetlinkPayload::InnerMessage(reply)) => replies.push(reply),
+                    Ok(NetlinkPayload::InnerMessage(reply)) => take(reply),
                     Ok(NetlinkPayload::Error(error)) if error.code.is_some() => {
                         return Err(error.to_io());
                     }
-                    Ok(NetlinkPayload::Error(_) | NetlinkPayload::Done(_)) => return Ok(replies),
+                    Ok(NetlinkPayload::Error(_) | NetlinkPayload::Done(_)) => return Ok(()),
                     Ok(_) => {}
                     // One exotic device or filter must not hide all the others.
                     Err(error) => tracing::debug!("passed over a netlink message: {error}"),

@@ -85,7 +85,7 @@ impl Wires {
     pub fn new(namespace: &Namespace) -> Result<Self> {
         namespace.sysctl("ipv6.conf.default.disable_ipv6", "1")?;
         let netlink = Netlink::open()?;
-        netlink.add_interface(INTERFACE, US, TWIN)?;
+        netlink.add_interface(0, INTERFACE, US, TWIN)?;
         netlink.raise_twin(if_nametoindex(TWIN)?, 9000)?;
         namespace.run(&format!("ip link set {INTERFACE} mtu 9000 up"))?;
         let taps = [

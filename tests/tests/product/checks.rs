@@ -14,6 +14,11 @@ pub fn device(host: &Host) -> &'static str {
     if host.runs_braid() { "braid0" } else { "eth1" }
 }
 
+/// Runs each line as a command of `ip`, in quick succession.
+pub fn ip(host: &braid_lab::Namespace, lines: &str) -> Result<()> {
+    host.batch("ip", &[lines.into()])
+}
+
 /// The bytes that each rail has sent and received.
 pub fn rail_bytes(node: &Host) -> Result<Vec<u64>> {
     let count = |rail: &RailStatus| {

@@ -24,6 +24,9 @@ pub struct Snapshot {
     pub probe_interval_us: u64,
     pub rails: Vec<Rail>,
     pub peers: Vec<Peer>,
+    /// The plain hosts that carry a default route.
+    #[serde(default)]
+    pub gateways: Vec<Gateway>,
     /// Problems that belong to no rail or path, such as a MAC clash or a full peer table.
     pub warnings: Vec<String>,
     /// Frames dropped since the dataplane was loaded, by reason.
@@ -116,6 +119,31 @@ pub struct Path {
     pub tx_bytes: u64,
     /// Bursts that arrived on this path after later bursts of their flow.
     pub reordered: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gateway {
+    pub address: IpAddr,
+    /// Absent until the kernel has found it.
+    pub mac: Option<Mac>,
+    /// Absent until it has been checked.
+    pub state: Option<State>,
+    /// Why it is not up, or what is unchecked.
+    pub reason: Option<String>,
+    /// One for each rail on which it has answered lately.
+    pub paths: Vec<GatewayPath>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GatewayPath {
+    pub rail: String,
+    pub state: State,
+    /// Why the path is not up.
+    pub reason: Option<String>,
+    /// Whether the rail speaks to plain hosts. The others are spares.
+    pub in_use: bool,
+    /// The fraction of the latest probes that got no answer, from 0 to 1.
+    pub loss: f64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

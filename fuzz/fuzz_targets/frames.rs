@@ -65,6 +65,10 @@ fn template(choice: u8, to: Mac, now: Moment) -> Vec<u8> {
 struct NoTraffic;
 
 impl Counters for NoTraffic {
+    fn plain_sent(&self) -> Option<u64> {
+        None
+    }
+
     fn next_active(&mut self) -> Option<Mac> {
         None
     }

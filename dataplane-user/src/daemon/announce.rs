@@ -71,10 +71,11 @@ fn request(header: Header, mac: Mac, ip: Ipv4Addr) -> Vec<u8> {
     [&to[..], &mac, &header, &mac, &ip, &mac, &ip, &[0; 18]].concat()
 }
 
+pub const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+pub const ALL_NODES_MAC: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
+
 /// A neighbour advertisement to all nodes. The kernel sends none for an address added with `nodad`.
 fn advertisement(mac: Mac, ip: Ipv6Addr) -> Vec<u8> {
-    const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
-    const ALL_NODES_MAC: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
     const ICMP: u8 = 58;
     const LENGTH: u8 = 32;
     /// From the ethertype to the hop limit.

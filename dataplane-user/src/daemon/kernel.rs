@@ -126,6 +126,10 @@ impl Kernel {
 }
 
 impl Counters for Kernel {
+    fn plain_sent(&self) -> Option<u64> {
+        self.maps().count(braid_maps::Count::Plain).ok()
+    }
+
     fn next_active(&mut self) -> Option<Mac> {
         self.datapath.maps.next_active()
     }

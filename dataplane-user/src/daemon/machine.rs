@@ -174,7 +174,8 @@ impl Machine {
     }
 
     pub fn announce_macs(&self, guests: &[Mac]) -> Result<()> {
-        self.interface.announce_macs(guests)
+        self.interface.announce_macs(guests)?;
+        self.interface.query_groups(guests)
     }
 
     /// Follows the speeds of the rails and of the peers.

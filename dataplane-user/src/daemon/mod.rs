@@ -6,6 +6,7 @@
 //! | [`Machine`] | the interface, the rails' NICs, the routes and the journal |
 //! | [`Kernel`] | the programs and their maps |
 //! | [`Network`] | the peers, their paths and their shares |
+//! | [`Neighbours`] | the gateways, and the sockets by which they are probed |
 //! | [`History`] | events and the log |
 //! | [`Waiting`] | commands that end once the peers have followed them |
 
@@ -13,6 +14,7 @@ mod announce;
 mod belongings;
 mod commands;
 mod configuration;
+mod groups;
 mod history;
 mod identity;
 mod interface;
@@ -21,6 +23,7 @@ mod kernel;
 mod lock;
 mod lookup;
 mod machine;
+mod neighbours;
 mod nic;
 mod rail;
 mod rails;
@@ -47,6 +50,7 @@ use self::history::History;
 use self::kernel::Kernel;
 pub use self::lookup::find as find_nic;
 use self::machine::{Flaps, Machine};
+use self::neighbours::Neighbours;
 pub use self::teardown::down;
 use self::waiting::Waiting;
 use crate::config::Source;
@@ -56,12 +60,17 @@ use crate::os::{Monitor, Netlink};
 
 /// How often the machine is compared with what it should be, besides on every notification.
 const RECONCILE_PERIOD: Duration = Duration::from_secs(1);
+/// An announcement can be lost, or come before a port forwards.
+const ANNOUNCE_AGAIN: Duration = Duration::from_millis(300);
 
 struct Daemon {
     configuration: Configuration,
     machine: Machine,
     kernel: Kernel,
     network: Network,
+    neighbours: Neighbours,
+    /// When the switches are told once more where the node and its guests are.
+    announce_again: Moment,
     history: History,
     waiting: Waiting,
     next_reconcile: Moment,
@@ -100,11 +109,14 @@ pub async fn run(node: &Node, source: Source) -> Result<()> {
     let mut watchdog = tokio::time::interval(Duration::from_secs(1));
     loop {
         let has_more = daemon.receive();
+        // Beacons that wait behind other frames must not be taken for lost.
+        let beacons = (daemon.network.speakers().next_beacons()).filter(|_| !has_more);
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             _ = hangup.recv() => drop(daemon.reload()),
             _ = ticks.tick() => daemon.tick(),
+            () = sleep_until(beacons) => daemon.beat(),
             _ = watchdog.tick() => notify(NotifyState::Watchdog),
             () = monitor.changed(daemon.machine.route_filter()) => daemon.repair(true),
             Some(call) = calls.recv() => if daemon.answer(call).is_break() { break },
@@ -115,6 +127,13 @@ pub async fn run(node: &Node, source: Source) -> Result<()> {
     notify(NotifyState::Stopping);
     tracing::info!("stopping; the dataplane stays until `braid down`");
     daemon.machine.leave_running()
+}
+
+async fn sleep_until(moment: Option<Moment>) {
+    match moment {
+        Some(moment) => tokio::time::sleep(moment - now()).await,
+        None => std::future::pending().await,
+    }
 }
 
 fn notify(state: NotifyState) {
@@ -134,7 +153,27 @@ impl Daemon {
         batch.has_more
     }
 
+    fn beat(&mut self) {
+        let arrivals = self.machine.rails().receive().arrivals;
+        let actions = self.network.beat(now(), &arrivals, &self.kernel);
+        self.carry_out(actions);
+    }
+
+    fn watch_plain_hosts(&mut self, now: Moment) {
+        let (interface, maps) = (self.machine.interface(), self.kernel.maps());
+        let surveyed = (self.neighbours).survey(now, interface, maps, &mut self.network);
+        self.neighbours.receive(self.network.witnesses());
+        let announced = (now >= self.announce_again).then(|| {
+            self.announce_again = Moment::NEVER;
+            self.machine.announce_macs(&maps.guests())
+        });
+        if let Err(error) = surveyed.and(announced.unwrap_or(Ok(()))) {
+            self.history.complain(&error);
+        }
+    }
+
     fn tick(&mut self) {
+        self.watch_plain_hosts(now());
         let arrivals = self.machine.rails().receive().arrivals;
         let now = now();
         let actions = self.network.tick(now, &arrivals, &mut self.kernel);
@@ -153,6 +192,9 @@ impl Daemon {
         let (network, setup) = (&self.network, self.configuration.setup());
         let settings = settings::of(network, &self.machine, &setup.config, self.next_reconcile);
         let written = self.kernel.write(&actions, settings);
+        if written.announce.is_some() {
+            self.announce_again = now() + ANNOUNCE_AGAIN;
+        }
         let announced = written
             .announce
             .map(|guests| self.machine.announce_macs(&guests));
@@ -169,6 +211,8 @@ impl Daemon {
         self.machine
             .rails()
             .send(&network.local().codec, &actions.frames);
+        let node = network.local().codec.mac;
+        (self.neighbours).ask(self.machine.rails(), node, &actions.questions);
         self.history.record_all(actions.events);
     }
 

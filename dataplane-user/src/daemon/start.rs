@@ -12,6 +12,7 @@ use super::journal::Journal;
 use super::kernel::Kernel;
 use super::lock::Lock;
 use super::machine::Machine;
+use super::neighbours::Neighbours;
 use super::rails::Rails;
 use super::routes::Routes;
 use super::waiting::Waiting;
@@ -19,7 +20,7 @@ use super::{Daemon, RECONCILE_PERIOD, lookup, now, teardown};
 use crate::config::{Setup, Source, Xdp};
 use crate::control::{self, Call};
 use crate::datapath::{self, Datapath, Pins};
-use crate::health::Network;
+use crate::health::{Moment, Network};
 use crate::node::Node;
 use crate::os::{Direction, Link, Netlink};
 
@@ -126,6 +127,8 @@ fn take_over(
         machine,
         kernel,
         network,
+        neighbours: Neighbours::new()?,
+        announce_again: Moment::NEVER,
         history,
         waiting: Waiting::default(),
         next_reconcile: now() + RECONCILE_PERIOD,

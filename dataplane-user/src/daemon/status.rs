@@ -21,6 +21,8 @@ pub fn snapshot(daemon: &Daemon, with_memory: bool) -> Result<Snapshot> {
         .collect();
     peers.sort_by(|a, b| (&a.name, a.mac).cmp(&(&b.name, b.mac)));
     let described = machine.local(daemon.configuration.setup()).rails;
+    let gateways = network.speakers().gateways(local);
+    let of_gateways = Vec::from_iter(gateways.iter().filter_map(snapshot::Gateway::warning));
     Ok(Snapshot {
         version: snapshot::VERSION,
         name: local.name.clone(),
@@ -33,7 +35,8 @@ pub fn snapshot(daemon: &Daemon, with_memory: bool) -> Result<Snapshot> {
             .map(|(rail, described)| describe_rail(daemon, rail, &described.info, &peers))
             .collect::<Result<_>>()?,
         peers,
-        warnings: [network.warnings(now()), machine.warnings()].concat(),
+        warnings: [network.warnings(now()), machine.warnings(), of_gateways].concat(),
+        gateways,
         drops: kernel.drops()?,
         activity: maps.activity()?,
         memory: with_memory.then(|| memory(daemon)).transpose()?,

@@ -180,6 +180,10 @@ impl Maps {
             .collect())
     }
 
+    pub fn count(&self, kind: braid_maps::Count) -> Result<u64> {
+        Ok(sum(&self.activity, 0)?[kind as usize])
+    }
+
     pub fn activity(&self) -> Result<BTreeMap<String, u64>> {
         Ok(Counts::NAMES
             .iter()

@@ -6,6 +6,7 @@ use std::num::NonZeroU16;
 
 use braid_maps::{Drop, Mac};
 
+use super::witnesses::Question;
 use super::{Frame, Plain};
 use crate::forwarding::Forwarding;
 use crate::snapshot::Event;
@@ -22,6 +23,7 @@ pub struct Actions {
     pub forgets_hosts: bool,
     pub plain: Option<Plain>,
     pub frames: Vec<Frame>,
+    pub questions: Vec<Question>,
     pub events: Vec<Event>,
     /// The reason for each frame that was refused.
     pub refusals: Vec<Drop>,
@@ -46,9 +48,10 @@ pub(super) struct Notes {
     pub gone: BTreeSet<Mac>,
     /// Addresses that some peer no longer has.
     pub withdrawn: BTreeSet<IpAddr>,
-    /// Whether a path has gone up or down, or a peer has gone.
+    /// Whether a path has changed its standing, or a peer has gone.
     pub reach_changed: bool,
     pub frames: Vec<Frame>,
+    pub questions: Vec<Question>,
     pub events: Vec<Event>,
     pub refusals: Vec<Drop>,
 }

@@ -81,14 +81,19 @@ impl Codec {
             bytes.extend(records_tag(key, &header, &frame.records).to_le_bytes());
         }
         bytes.resize(bytes.len().max(ETHERNET + usize::from(frame.size)), 0);
-        if let Some(vlan) = frame.vlan {
+        Self::tag(&mut bytes, frame.vlan);
+        bytes
+    }
+
+    /// Puts any untagged frame into a VLAN.
+    pub fn tag(bytes: &mut Vec<u8>, vlan: Option<VlanId>) {
+        if let Some(vlan) = vlan {
             let macs = size_of::<[Mac; 2]>();
             bytes.splice(
                 macs..macs,
                 [0x8100, vlan.get()].into_iter().flat_map(u16::to_be_bytes),
             );
         }
-        bytes
     }
 
     /// Takes a frame without its VLAN tag, and returns its header and a hello's records.

@@ -7,15 +7,14 @@
 //! twice from its repair until the next beacon.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use braid_maps::wire::kind;
 use braid_maps::{Lane, VlanId, limits};
 
+use super::beacons::{self, Beacons, Echo, News};
 use super::{Condition, Frame, Local, LocalRail, Moment};
 
-const BEACON_PERIOD: Duration = Duration::from_millis(100);
-const BEACONS_TO_PART: u8 = 4;
+/// A rail that has delivered nothing for so many slow rounds of beacons is quiet.
+const ROUNDS_TO_QUIET: u32 = 4;
 
 /// What the kernel needs for frames that keep their MACs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,62 +22,47 @@ pub struct Plain {
     /// Every lane, with the one that speaks for it or [`Lane::NONE`].
     pub speakers: BTreeMap<Lane, Lane>,
     pub flood: Vec<Lane>,
-    /// Rails that have parted from the others and deliver nothing. No beacon tells when such a rail
-    /// is cut, so the hosts that were heard on it must be sought again.
+    /// Rails that have parted from the others and deliver nothing, or on which a witness has ceased
+    /// to answer. No beacon tells when such a rail is cut, so the hosts that were heard on it must be
+    /// sought again.
     pub silent: Vec<u8>,
+}
+
+/// What other machines show of a rail.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reach {
+    /// Whether it has a path to a peer that is up.
+    pub peers: bool,
+    /// How many witnesses answer on it.
+    pub witnesses: usize,
+    pub has_lost_witness: bool,
+    pub is_lossy: bool,
+}
+
+impl Reach {
+    fn extent(self) -> (bool, usize) {
+        (self.peers, self.witnesses)
+    }
+
+    fn is_any(self) -> bool {
+        self.peers || self.witnesses > 0
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Domains {
-    /// By sending and receiving rail.
-    links: BTreeMap<(u8, u8), Link>,
+    beacons: Beacons,
     /// The rails that spoke last, which keep the job while they are fit for it.
     speakers: Vec<u8>,
-    /// The bytes that each rail had delivered when last asked.
-    delivered: [u64; limits::RAILS],
-    /// The rounds of beacons since each rail last delivered any.
-    silences: [u8; limits::RAILS],
-    next_beacons: Moment,
+    deliveries: [Delivery; limits::RAILS],
 }
 
-#[derive(Debug)]
-struct Link {
-    vlan: Option<VlanId>,
-    unheard: u8,
-    /// The beacons missed since the receiving rail, having parted, heard somebody else.
-    unheard_in_company: Option<u8>,
-}
-
-impl Link {
-    fn new(vlan: Option<VlanId>, unheard: u8) -> Self {
-        Self {
-            vlan,
-            unheard,
-            unheard_in_company: None,
-        }
-    }
-
-    fn has_parted(&self) -> bool {
-        self.unheard >= BEACONS_TO_PART
-    }
-
-    /// Whether the receiving rail is known to work, and so to be in another domain.
-    fn is_elsewhere(&self) -> bool {
-        self.unheard_in_company >= Some(BEACONS_TO_PART)
-    }
-
-    /// Counts a beacon as missed until it is heard. Tells whether that changes a verdict.
-    fn expect_beacon(&mut self) -> bool {
-        let mut changed = false;
-        for count in [&mut self.unheard]
-            .into_iter()
-            .chain(&mut self.unheard_in_company)
-        {
-            *count = count.saturating_add(1);
-            changed |= *count == BEACONS_TO_PART;
-        }
-        changed
-    }
+/// What a rail has handed to the interface.
+#[derive(Clone, Copy, Debug, Default)]
+struct Delivery {
+    bytes: u64,
+    latest: Moment,
+    is_quiet: bool,
 }
 
 impl Domains {
@@ -90,79 +74,82 @@ impl Domains {
             .filter(|&(_, &speaker)| speaker != Lane::NONE)
         {
             let (rail, speaker) = (lane.rail as u8, speaker.rail as u8);
-            if rail != speaker {
-                domains.heard(rail, speaker, VlanId::new(lane.vlan));
-                domains.heard(speaker, rail, VlanId::new(lane.vlan));
+            for (from, to) in [(rail, speaker), (speaker, rail)] {
+                domains.hear(Echo {
+                    from,
+                    to,
+                    vlan: VlanId::new(lane.vlan),
+                    ..Echo::default()
+                });
             }
             domains.speakers.push(speaker);
         }
         domains
     }
 
-    /// Notes that a frame went from one of our rails to another. Tells whether that is news.
-    pub fn heard(&mut self, from: u8, to: u8, vlan: Option<VlanId>) -> bool {
-        let link = self
-            .links
-            .entry((from, to))
-            .or_insert(Link::new(vlan, BEACONS_TO_PART));
-        let is_news = link.has_parted();
-        if is_news || link.vlan == vlan {
-            *link = Link::new(vlan, 0);
-        }
-        is_news
-    }
-
-    /// Notes how many bytes a rail has delivered to the interface so far.
-    pub fn note_delivered(&mut self, rail: u8, bytes: u64) {
-        if std::mem::replace(&mut self.delivered[usize::from(rail)], bytes) == bytes {
-            return;
-        }
-        self.silences[usize::from(rail)] = 0;
-        for (&(_, to), link) in &mut self.links {
-            if to == rail && link.has_parted() {
-                link.unheard_in_company.get_or_insert(0);
-            }
+    /// Notes that a frame went from one of our rails to another.
+    pub fn hear(&mut self, echo: Echo) -> News {
+        match echo.from == echo.to {
+            true => News::Nothing,
+            false => self.beacons.hear(echo),
         }
     }
 
-    /// Sends the beacons that are due. Tells whether an election is due too.
-    pub fn tick(&mut self, now: Moment, local: &Local, frames: &mut Vec<Frame>) -> bool {
-        if now < self.next_beacons {
-            return false;
+    /// Notes how many bytes a rail has delivered to the interface so far. Tells whether they are more.
+    pub fn note_delivered(&mut self, now: Moment, rail: u8, bytes: u64) -> bool {
+        let delivery = &mut self.deliveries[usize::from(rail)];
+        let has_grown = std::mem::replace(&mut delivery.bytes, bytes) != bytes;
+        if has_grown {
+            delivery.latest = now;
+            self.beacons.note_company(rail);
         }
-        self.next_beacons = now + BEACON_PERIOD.max(local.probe_interval);
-        self.links
-            .retain(|&(from, to), _| local.rail(from).is_some() && local.rail(to).is_some());
-        self.silences = self.silences.map(|rounds| rounds.saturating_add(1));
+        has_grown
+    }
+
+    /// Sends the beacons that are due, quickly if plain hosts have traffic. Tells whether rails have
+    /// parted.
+    pub fn send_beacons(
+        &mut self,
+        now: Moment,
+        local: &Local,
+        has_traffic: bool,
+        frames: &mut Vec<Frame>,
+    ) -> bool {
+        let watched = if has_traffic { &self.speakers[..] } else { &[] };
+        self.beacons.tick(now, local, watched, frames)
+    }
+
+    pub fn next_beacons(&self) -> Option<Moment> {
+        self.beacons.next_round()
+    }
+
+    /// Notes which rails are quiet. Tells whether that calls for an election.
+    pub fn note_quiet(&mut self, now: Moment, local: &Local) -> bool {
+        let patience = beacons::SLOW.max(local.probe_interval) * ROUNDS_TO_QUIET;
         let mut changed = false;
-        for (&(from, to), link) in &mut self.links {
-            changed |= link.has_parted() && self.silences[usize::from(to)] <= BEACONS_TO_PART;
-            changed |= link.expect_beacon();
-            if local.can_send(from, link.vlan) {
-                frames.push(Frame {
-                    rail: from,
-                    vlan: link.vlan,
-                    to: local.codec.mac.with_rail(to),
-                    kind: kind::BEACON,
-                    ..Frame::default()
-                });
-            }
+        for delivery in &mut self.deliveries {
+            let is_quiet = now - delivery.latest >= patience;
+            changed |= std::mem::replace(&mut delivery.is_quiet, is_quiet) != is_quiet;
         }
-        changed
+        changed && (local.rails.iter()).any(|rail| self.has_parted(rail.info.number))
     }
 
-    /// Chooses the speakers. `reaches_peers` tells whether a rail has a path that is up.
-    pub fn elect(&mut self, local: &Local, reaches_peers: impl Fn(u8) -> bool) -> Plain {
-        let hears = |from, to| {
-            self.links
-                .get(&(from, to))
-                .is_some_and(|link| !link.has_parted())
-        };
-        // If frames pass one way only, one of the two is broken. Unless the peers tell which, both
-        // speak.
+    fn is_quiet(&self, rail: u8) -> bool {
+        self.deliveries[usize::from(rail)].is_quiet
+    }
+
+    /// Whether a rail has ceased to hear some other.
+    fn has_parted(&self, rail: u8) -> bool {
+        (self.beacons.senders_to(rail)).any(|(_, link)| link.has_parted())
+    }
+
+    /// Chooses the speakers.
+    pub fn elect(&mut self, local: &Local, reach: impl Fn(u8) -> Reach) -> Plain {
+        let hears = |from, to| self.beacons.hears(from, to);
+        // If frames pass one way only, one of the two is broken. Unless others tell which, both speak.
         let joined = |a, b| {
             hears(a, b) && hears(b, a)
-                || (hears(a, b) || hears(b, a)) && reaches_peers(a) != reaches_peers(b)
+                || (hears(a, b) || hears(b, a)) && reach(a).extent() != reach(b).extent()
         };
         let live: Vec<&LocalRail> = local
             .rails
@@ -183,9 +170,11 @@ impl Domains {
             let fitness = |other: &&&LocalRail| {
                 let number = other.info.number;
                 (
-                    reaches_peers(number),
+                    reach(number).extent(),
                     other.info.condition == Condition::Up,
+                    !reach(number).is_lossy,
                     self.speakers.contains(&number),
+                    !self.is_quiet(number),
                     std::cmp::Reverse(number),
                 )
             };
@@ -207,40 +196,35 @@ impl Domains {
             .collect();
         let working = live
             .iter()
-            .filter(|rail| !self.is_cut_off(rail.info.number, local, &reaches_peers));
+            .filter(|rail| !self.is_cut_off(rail.info.number, local, &reach));
         let mut flood: Vec<Lane> = working.map(|rail| speaker(rail, rail.home())).collect();
         flood.sort();
         flood.dedup();
+        // A switch keeps the port on which it heard a MAC last, which must not be a deaf rail's.
+        flood.sort_by_key(|lane| !self.has_parted(lane.rail as u8));
         self.speakers = flood.iter().map(|lane| lane.rail as u8).collect();
-        let parted = self
-            .links
-            .iter()
-            .filter(|(_, link)| link.has_parted())
-            .map(|(&(_, to), _)| to);
-        let silent = parted
-            .filter(|&rail| self.silences[usize::from(rail)] >= BEACONS_TO_PART)
-            .collect();
+        let is_silent = |&rail: &u8| {
+            self.has_parted(rail) && self.is_quiet(rail) || reach(rail).has_lost_witness
+        };
+        let rails = local.rails.iter().map(|rail| rail.info.number);
         Plain {
             speakers,
             flood,
-            silent,
+            silent: rails.filter(is_silent).collect(),
         }
     }
 
     /// Whether a rail shows no sign of life, while one that used to share its domain does.
-    fn is_cut_off(&self, rail: u8, local: &Local, reaches_peers: impl Fn(u8) -> bool) -> bool {
-        let into = |rail| self.links.iter().filter(move |&(&(_, to), _)| to == rail);
+    fn is_cut_off(&self, rail: u8, local: &Local, reach: impl Fn(u8) -> Reach) -> bool {
+        let senders = |rail| self.beacons.senders_to(rail);
         let is_alive = |rail| {
             local.rail(rail).is_some_and(LocalRail::has_carrier)
-                && (reaches_peers(rail) || into(rail).any(|(_, link)| link.is_elsewhere()))
+                && (reach(rail).is_any() || senders(rail).any(|(_, link)| link.is_elsewhere()))
         };
         // The other may have failed since, just as this one was repaired.
-        let still_works = |other: u8| {
-            is_alive(other)
-                && (reaches_peers(other) || self.silences[usize::from(other)] < BEACONS_TO_PART)
-        };
-        !is_alive(rail)
-            && into(rail).any(|(&(from, _), link)| link.has_parted() && still_works(from))
+        let still_works =
+            |other| is_alive(other) && (reach(other).is_any() || !self.is_quiet(other));
+        !is_alive(rail) && senders(rail).any(|(from, link)| link.has_parted() && still_works(from))
     }
 }
 

@@ -12,6 +12,7 @@
 
 mod actions;
 mod admission;
+mod beacons;
 mod budget;
 mod codec;
 mod delay;
@@ -35,6 +36,7 @@ mod speakers;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod witnesses;
 
 pub use actions::{Actions, PeerRoute};
 pub use budget::{Census, Periods};
@@ -45,3 +47,4 @@ pub use local::{Local, LocalRail, Vlan};
 pub use moment::Moment;
 pub use network::{Arrival, Counters, Network, TICK};
 pub use peer::Peer;
+pub use witnesses::{Neighbour, Question, Witnesses};

@@ -9,6 +9,7 @@ use braid_maps::wire::{self, Control, flag, kind};
 use braid_maps::{Drop, Lane, Mac, VlanId};
 
 use super::actions::{Actions, Notes, PeerRoute};
+use super::beacons::Echo;
 use super::budget::Budget;
 use super::greeter::{self, Greeter};
 use super::path::CheckContext;
@@ -16,6 +17,7 @@ use super::prober::Prober;
 use super::roster::{Greeting, Roster};
 use super::speakers::Speakers;
 use super::traffic::Traffic;
+use super::witnesses::Witnesses;
 use super::{Condition, Hello, Local, Moment, Peer, Periods, admission, report};
 use crate::forwarding::{Forwarding, PathId, PathReading};
 use crate::snapshot::{self, State};
@@ -34,6 +36,8 @@ pub struct Arrival {
 
 /// The kernel's counters. The network asks for those that it wants, since idle peers' are many.
 pub trait Counters {
+    /// The bursts that have been sent with their own MACs so far.
+    fn plain_sent(&self) -> Option<u64>;
     /// The next of the peers that traffic has lately gone to.
     fn next_active(&mut self) -> Option<Mac>;
     /// By slot.
@@ -150,11 +154,35 @@ impl Network {
         notes
             .frames
             .extend(self.greeter.answers(now, local, roster));
-        notes.frames.extend(
-            self.speakers
-                .tick(now, local, |rail| counters.delivered(rail)),
-        );
+        if let Some(bursts) = counters.plain_sent() {
+            self.speakers.note_sent(now, bursts);
+        }
+        (self.speakers).inquire(now, local, budget.periods(), &mut notes);
+        self.send_beacons(now, counters, &mut notes);
         self.conclude_with_broadcasts(now, notes)
+    }
+
+    /// Does that part of a tick which is due at [`Speakers::next_beacons`].
+    pub fn beat(&mut self, now: Moment, arrivals: &[Arrival], counters: &impl Counters) -> Actions {
+        let mut notes = Notes::default();
+        self.hear_all(now, arrivals, &mut notes);
+        self.send_beacons(now, counters, &mut notes);
+        self.conclude_with_broadcasts(now, notes)
+    }
+
+    fn send_beacons(&mut self, now: Moment, counters: &impl Counters, notes: &mut Notes) {
+        let peers_are_active = self.traffic.active().next().is_some();
+        let delivered = |rail| counters.delivered(rail);
+        (self.speakers).beat(now, &self.local, peers_are_active, delivered, notes);
+    }
+
+    pub fn speakers(&self) -> &Speakers {
+        &self.speakers
+    }
+
+    /// What they are told takes effect at the next tick.
+    pub fn witnesses(&mut self) -> &mut Witnesses {
+        &mut self.speakers.witnesses
     }
 
     /// Tells the peers that the dataplane is going.
@@ -206,7 +234,7 @@ impl Network {
                 if now - (Moment { ns: header.sent_ns }) > LONGEST_ECHO {
                     return Err(Drop::Replayed);
                 }
-                self.speakers.hear_echo(id);
+                self.speakers.hear_echo(now, Echo::new(id, &header));
             }
             kind::HELLO => {
                 let (hello, vlans) = Hello::decode(records)
@@ -281,10 +309,11 @@ impl Network {
             let (events, flips) = report::note_changes(local, peer);
             if !events.is_empty() || !flips.is_empty() {
                 notes.to_write.insert(mac);
+                // A rail that loses frames is to leave plain hosts to another.
+                notes.reach_changed = true;
             }
             if !flips.is_empty() {
                 peer.assign_roles(local);
-                notes.reach_changed = true;
             }
             notes.events.extend(events);
             flips.into_iter().for_each(|flip| prober.note_flip(flip));
@@ -303,6 +332,7 @@ impl Network {
             forgets_hosts: notes.events.iter().any(|it| it.state == Some(State::Down)),
             plain: None,
             frames: notes.frames,
+            questions: notes.questions,
             events: notes.events,
             refusals: notes.refusals,
         };

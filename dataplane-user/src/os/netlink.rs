@@ -31,6 +31,13 @@ impl Netlink {
         self.request(message, flags | NLM_F_ACK, drop)
     }
 
+    /// Asks for one thing.
+    pub(super) fn get(&self, message: Message) -> io::Result<Message> {
+        let mut found = None;
+        self.request(message, NLM_F_ACK, |reply| found = Some(reply))?;
+        found.ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
     pub(super) fn dump(&self, message: Message) -> io::Result<Vec<Message>> {
         let mut replies = Vec::new();
         self.dump_each(message, |reply| replies.push(reply))?;

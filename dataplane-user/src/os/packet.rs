@@ -4,9 +4,10 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::task::{Context, Poll, ready};
 
+use braid_maps::Mac;
 use nix::errno::Errno;
 use nix::sys::socket::{setsockopt, sockopt};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockFilter, Socket, Type};
 use tokio::io::unix::AsyncFd;
 
 /// Holds the hellos of a large cluster that all answer at once. It is a bound, not an allocation.
@@ -39,6 +40,21 @@ impl PacketSocket {
             )
         })?;
         Ok(Self(super::watch(socket)?))
+    }
+
+    /// Leaves all frames for other MACs in the kernel.
+    pub fn take_only_frames_for(&self, mac: Mac) -> io::Result<()> {
+        use libc::{BPF_ABS, BPF_H, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+        let [a, b, c, d, e, f] = mac.octets;
+        let step = |code: u32, to_refusal, k| SockFilter::new(code as u16, 0, to_refusal, k);
+        self.0.get_ref().attach_filter(&[
+            step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+            step(BPF_JMP | BPF_JEQ, 3, u32::from_be_bytes([a, b, c, d])),
+            step(BPF_LD | BPF_H | BPF_ABS, 0, 4),
+            step(BPF_JMP | BPF_JEQ, 1, u32::from_be_bytes([0, 0, e, f])),
+            step(BPF_RET, 0, u32::MAX),
+            step(BPF_RET, 0, 0),
+        ])
     }
 
     /// Never waits: a frame that finds the queue full is lost, as it could be on the wire.

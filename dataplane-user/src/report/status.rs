@@ -5,7 +5,7 @@ use std::fmt;
 use super::table::{self, Table, colour};
 use super::text::{self, count, printable};
 use super::verdict::{Verdict, worst_first};
-use crate::snapshot::{Memory, Path, Peer, Snapshot, State};
+use crate::snapshot::{Gateway, Memory, Path, Peer, Snapshot, State};
 
 /// With more paths than this, the page lists peers instead.
 const PATH_ROWS: usize = 32;
@@ -33,6 +33,7 @@ impl fmt::Display for Page<'_> {
         }
         write!(f, "\n{}", table::rails(&snapshot.rails))?;
         self.write_peers(f)?;
+        write_gateways(f, &snapshot.gateways)?;
 
         let drops = snapshot.drops.iter().filter(|&(_, &frames)| frames > 0);
         let drops: Vec<_> = drops
@@ -87,6 +88,38 @@ pub fn title(snapshot: &Snapshot) -> String {
         "no key"
     };
     printable(&format!("{name}: {interface}, {mac}, MTU {mtu}, {key}"))
+}
+
+fn write_gateways(f: &mut fmt::Formatter<'_>, gateways: &[Gateway]) -> fmt::Result {
+    let mut table = Table::new(&["GATEWAY", "RAIL", "STATE", ">LOSS", "REASON"]);
+    for gateway in gateways {
+        let mut push = |rail: &str, state: Option<State>, loss: &str, reason: Option<&str>| {
+            let word = state.map_or("unchecked".into(), |state| state.to_string());
+            let cells = [
+                &*gateway.address.to_string(),
+                rail,
+                &word,
+                loss,
+                reason.unwrap_or(""),
+            ];
+            table.push(state.unwrap_or(State::Degraded), &cells.map(String::from));
+        };
+        if gateway.paths.is_empty() {
+            push("", gateway.state, "", gateway.reason.as_deref());
+        }
+        for path in &gateway.paths {
+            let loss = match path.state {
+                State::Down => String::new(),
+                _ => format!("{:.1}%", path.loss * 100.0),
+            };
+            let reason = (path.reason.as_deref()).or((!path.in_use).then_some("a spare"));
+            push(&path.rail, Some(path.state), &loss, reason);
+        }
+    }
+    match gateways {
+        [] => Ok(()),
+        _ => write!(f, "\n{table}"),
+    }
 }
 
 fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory) -> fmt::Result {

@@ -1,15 +1,17 @@
 //! Machines without Braid: hosts, gateways, DHCP servers and bridged guests.
 
 use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
 use braid_lab::{
-    Cluster, Datagrams, Fault, Host, Lab, Namespace, Process, State, Stream, Tcp, wait_until,
+    Capture, Cluster, Datagrams, Fault, Host, Lab, Namespace, Process, State, Stream, Tcp,
+    wait_until,
 };
 use braid_tests::{braid, require};
+use serde_json::Value;
 
 use crate::checks::{MEGABYTE, SLOW, assert_streams, assert_stripes, device};
 
@@ -68,6 +70,136 @@ fn a_plain_host_a_gateway_and_dhcp_work_through_the_cut_of_either_rail() -> Resu
     streams
         .into_iter()
         .try_for_each(|stream| stream.finish().map(drop))
+}
+
+/// The number of the rail that carries what the node sends to a plain host, if one carries it all.
+fn speaker(node: &Host, flow: &Datagrams) -> Result<Option<usize>> {
+    let sent = || -> Result<Vec<_>> {
+        let rails = node.status()?.rails.into_iter();
+        Ok(rails.map(|rail| rail.more["tx_bytes"].as_u64()).collect())
+    };
+    let before = sent()?;
+    flow.wait_for_more(20)?;
+    let grown = (1..).zip(before.iter().zip(sent()?));
+    let grown: Vec<_> = grown.filter(|(_, (old, new))| *old != new).collect();
+    Ok((grown.len() == 1).then(|| grown[0].0))
+}
+
+fn wait_for_speaker(node: &Host, flow: &Datagrams) -> Result<usize> {
+    braid_lab::wait_for("one rail to speak", || speaker(node, flow))
+}
+
+#[test]
+fn a_node_without_peers_follows_every_kind_of_silent_fault_of_its_speaker() -> Result<()> {
+    require!();
+    let cluster = Cluster::one_switch(1, 2).plain_host("h1", "sw1");
+    let lab = cluster.rate(SLOW).start(braid())?;
+    let [node, host] = lab.first_hosts();
+    let flows = [Datagrams::start(node, host)?, Datagrams::start(host, node)?];
+    wait_for_speaker(node, &flows[0])?;
+
+    // Under traffic, five beacons come within the time between two idle ones.
+    let capture = Capture::incoming(node, "eth1")?;
+    let stamp = |frame: &braid_lab::Frame| {
+        let is_beacon = frame.ethertype == 0x88b6 && frame.payload[1] == 4;
+        is_beacon.then(|| u64::from_le_bytes(*frame.payload[10..].first_chunk().unwrap()))
+    };
+    let mut stamps = Vec::new();
+    capture.take_until(|frame| {
+        stamps.extend(stamp(frame));
+        matches!(stamps[..], [.., first, _, _, _, last] if last - first < 100_000_000)
+    })?;
+
+    for fault in [
+        Fault::Cut,
+        Fault::DropInbound,
+        Fault::DropOutbound,
+        Fault::Hang,
+    ] {
+        let rail = wait_for_speaker(node, &flows[0])?;
+        lab.rail("n1", rail).fault(fault)?;
+        flows.iter().try_for_each(|flow| flow.wait_for_more(300))?;
+        lab.restore()?;
+    }
+    flows.iter().try_for_each(|flow| flow.check())
+}
+
+#[test]
+fn plain_hosts_leave_a_lossy_rail_even_without_a_peer_or_a_gateway() -> Result<()> {
+    require!();
+    let cluster = Cluster::one_switch(1, 2).plain_host("h1", "sw1");
+    let lab = cluster.rate(SLOW).start(braid())?;
+    let [node, host] = lab.first_hosts();
+    let flow = Datagrams::start(node, host)?;
+    let lossy = wait_for_speaker(node, &flow)?;
+    lab.rail("n1", lossy).fault(Fault::Loss(10.0))?;
+    lab.wait_until("the sound rail to speak", || {
+        Ok(speaker(node, &flow)? == Some(3 - lossy))
+    })?;
+    let clean = Datagrams::start(host, node)?;
+    clean.wait_for_more(500)?;
+    assert!(clean.finish()?.lost < 10);
+    Ok(())
+}
+
+/// Waits until the node has these gateways, each with this state and these states on its rails.
+fn wait_for_gateways(node: &Host, addresses: &[IpAddr], states: [&str; 3]) -> Result<()> {
+    let is_as_wanted = |(gateway, address): (&Value, &IpAddr)| {
+        let found = [gateway, &gateway["paths"][0], &gateway["paths"][1]];
+        gateway["address"] == address.to_string() && found.map(|it| &it["state"]) == states
+    };
+    let status = node.wait_for_status(&format!("gateways that are {states:?}"), |status| {
+        (status.more["gateways"].as_array()).is_some_and(|all| {
+            all.len() == addresses.len() && all.iter().zip(addresses).all(is_as_wanted)
+        })
+    })?;
+    assert_eq!(status.warns_of("gateway"), states[0] != "up");
+    Ok(())
+}
+
+#[test]
+fn status_shows_the_gateways_with_what_each_rail_has_found() -> Result<()> {
+    require!();
+    let cluster = Cluster::one_switch(2, 2).plain_host("gateway", "sw1");
+    let lab = cluster.ipv6().rate(SLOW).start(braid())?;
+    let [node, peer, gateway] = lab.first_hosts();
+    let addresses = [gateway.ip(), gateway.ip6()];
+    let add = |via| format!("route add default via {via} dev braid0");
+    node.batch("ip", &addresses.map(add))?;
+    wait_for_gateways(node, &addresses, ["up", "up", "up"])?;
+    let page = node.braid("status")?;
+    assert!(
+        page.contains("GATEWAY") && page.contains("fd09::3"),
+        "{page}"
+    );
+    let rails = node.status()?.rails;
+    let cache = [node.ip(), node.ip6()].map(|address| neighbour(gateway, address));
+    for entry in cache {
+        let entry = entry?;
+        let has_mac =
+            |rail: &braid_lab::RailStatus| entry.contains(rail.more["mac"].as_str().unwrap());
+        assert!(!rails.iter().any(has_mac), "{entry}");
+    }
+
+    lab.rail("n1", 2).fault(Fault::Cut)?;
+    wait_for_gateways(node, &addresses, ["degraded", "up", "down"])?;
+    lab.restore()?;
+    lab.cables_of("gateway").fault(Fault::Cut)?;
+    wait_for_gateways(node, &addresses, ["down", "down", "down"])?;
+    assert!(node.braid("events")?.contains("gateway 10.9.0.3 is down"));
+    lab.restore()?;
+    wait_for_gateways(node, &addresses, ["up", "up", "up"])?;
+
+    // A peer has its own lines, and a gateway that never answered is not called up.
+    node.run("ip -6 route del default")?;
+    let hops = format!("nexthop via {} nexthop via 10.9.0.99", peer.ip());
+    node.run(&format!("ip route replace default {hops}"))?;
+    node.wait_for_status("the absent gateway alone", |status| {
+        let gateways = &status.more["gateways"];
+        assert!(gateways[0]["address"] != "10.9.0.99" || gateways[0]["state"] != "up");
+        gateways[1].is_null() && status.warns_of("10.9.0.99 is down")
+    })?;
+    Ok(())
 }
 
 #[test]
@@ -172,6 +304,122 @@ fn bridge_a_guest(node: &Host, mac: &str) -> Result<Namespace> {
     )?;
     guest.run("ip link set eth0 up")?;
     Ok(guest)
+}
+
+/// Sockets that are members of one IPv4 and one IPv6 group.
+struct Member([(UdpSocket, IpAddr); 2]);
+
+impl Member {
+    const PORT: u16 = 4000;
+
+    fn join(namespace: &Namespace, device: &str, number: u8) -> Result<Self> {
+        let index = namespace.link(device)?["ifindex"].as_u64().unwrap() as u32;
+        namespace.run(&format!("ip route add 239.0.0.0/8 dev {device}"))?;
+        let v4 = Ipv4Addr::new(239, 1, 1, number);
+        let v6 = Ipv6Addr::new(0xff05, 0, 0, 0, 0, 0, 1, number.into());
+        namespace.enter(|| {
+            let sockets = [v4.into(), v6.into()].map(|group: IpAddr| {
+                let socket = UdpSocket::bind((group, Self::PORT)).unwrap();
+                socket.set_nonblocking(true).unwrap();
+                (socket, group)
+            });
+            (sockets[0].0).join_multicast_v4(&v4, &Ipv4Addr::UNSPECIFIED)?;
+            sockets[1].0.join_multicast_v6(&v6, index)?;
+            Ok(Self(sockets))
+        })
+    }
+
+    /// Waits until both groups get something that `sender` sends from now on.
+    fn wait_to_hear(&self, lab: &Lab, sender: &Host, word: &str) -> Result<()> {
+        for (socket, group) in &self.0 {
+            let own = if group.is_ipv4() {
+                sender.ip()
+            } else {
+                sender.ip6()
+            };
+            let sending = sender.enter(|| Ok(UdpSocket::bind((own, 0))?))?;
+            lab.wait_until(&format!("{group} to hear {word:?}"), || {
+                sending.send_to(word.as_bytes(), (*group, Self::PORT))?;
+                let mut buffer = [0; 64];
+                let next = || (socket.recv(&mut buffer).ok()).map(|it| buffer[..it].to_vec());
+                Ok(std::iter::from_fn(next).any(|heard| heard == word.as_bytes()))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_snooping_switch_learns_the_groups_of_a_node_and_its_guests_on_the_new_speaker() -> Result<()> {
+    require!("ping");
+    for (fault, has_guest) in [(Fault::Cut, true), (Fault::CarrierLoss, false)] {
+        let cluster = Cluster::one_switch(1, 2).plain_host("h1", "sw1");
+        let lab = cluster.ipv6().rate(SLOW).start(braid())?;
+        let [node, host] = lab.first_hosts();
+        let flow = Datagrams::start(node, host)?;
+        // The querier asks at once and then not for an hour, and groups go to their members alone.
+        let snoop = "type bridge mcast_snooping 1 mcast_igmp_version 3 \
+            mcast_mld_version 2 mcast_startup_query_count 1 mcast_query_interval 360000 \
+            mcast_query_response_interval 10";
+        let (switches, switch) = (lab.switches(), lab.bridge("sw1"));
+        switches.sysctl(&format!("ipv6.conf.{switch}.disable_ipv6"), "0")?;
+        switches.run(&format!("ip address add fe80::1/64 dev {switch} nodad"))?;
+        switches.run(&format!("ip link set {switch} {snoop}"))?;
+        switches.run(&format!("ip link set {switch} type bridge mcast_querier 1"))?;
+        for port in lab.cables_of("n1").ports() {
+            switches.run(&format!("bridge link set dev {port} mcast_router 0"))?;
+        }
+        let guest = has_guest.then(|| bridge_a_guest(node, "52:54:00:12:34:56"));
+        let (guest, mut members) = (guest.transpose()?, Vec::new());
+        let rail = wait_for_speaker(node, &flow)?;
+        let mut sought = node.ip6();
+        if let Some(guest) = &guest {
+            sought = "fd09::50".parse()?;
+            guest.run("ip address add 10.9.0.50/24 dev eth0")?;
+            guest.run(&format!("ip address add {sought}/64 dev eth0 nodad"))?;
+            members.push(Member::join(guest, "eth0", 2)?);
+        }
+        members.push(Member::join(
+            node,
+            if has_guest { "br0" } else { "braid0" },
+            1,
+        )?);
+        let inner = Capture::incoming(node, "braid0")?;
+        // Hosts repeat the report of a join within a second, which would do the daemon's work.
+        let mut latest = std::time::Instant::now();
+        let reports = Capture::both_ways(node, "braid0")?;
+        wait_until("the reports to end", || {
+            if (reports.take()?.iter())
+                .any(|it| it.destination.is_group() && it.destination.octets[5] == 0x16)
+            {
+                latest = std::time::Instant::now();
+            }
+            Ok(latest.elapsed() > Duration::from_millis(1200))
+        })?;
+        let hear = |word| {
+            members
+                .iter()
+                .try_for_each(|it| it.wait_to_hear(&lab, host, word))
+        };
+        hear("before")?;
+
+        inner.take()?;
+        lab.rail("n1", rail).fault(fault)?;
+        hear("after")?;
+        host.run("ip -6 neighbour flush dev eth1")?;
+        host.wait_until_reaches(sought)?;
+        let port = lab.rail("n1", 3 - rail).ports().concat();
+        let table = switches.run("bridge mdb show")?;
+        assert!(
+            table.contains(&format!("port {port} grp 239.1.1.1 ")),
+            "{table}"
+        );
+        let is_igmp = |it: &braid_lab::Frame| it.ethertype == 0x0800 && it.payload[9] == 2;
+        let mut queries =
+            (inner.take()?.into_iter()).filter(|it| is_igmp(it) && it.source.rail().is_some());
+        assert_eq!(queries.any(|it| it.destination.is_group()), !has_guest);
+    }
+    Ok(())
 }
 
 fn assert_reached_as(lab: &Lab, address: IpAddr, mac: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 mod memory;
 mod paths;
 mod peers;
+mod plain;
 mod programs;
 mod scale;
 mod traffic;

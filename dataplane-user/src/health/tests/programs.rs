@@ -74,6 +74,10 @@ impl Programs {
 }
 
 impl Counters for Programs {
+    fn plain_sent(&self) -> Option<u64> {
+        None
+    }
+
     fn next_active(&mut self) -> Option<Mac> {
         self.reports.pop()
     }

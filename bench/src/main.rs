@@ -3,6 +3,7 @@
 mod bonding;
 mod bulk;
 mod contender;
+mod drivers;
 mod fabric;
 mod fast;
 mod faults;
@@ -46,6 +47,7 @@ const BENCHMARKS: &[Benchmark] = &[
     messages::BENCHMARK,
     mixed::BENCHMARK,
     bonding::BENCHMARK,
+    drivers::BENCHMARK,
     faults::BENCHMARK,
     faults::SOAK,
     fabric::spines::BENCHMARK,

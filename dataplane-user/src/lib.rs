@@ -10,6 +10,7 @@ pub mod control;
 mod daemon;
 pub mod datapath;
 mod doctor;
+mod driver;
 pub mod forwarding;
 pub mod health;
 pub mod metrics;

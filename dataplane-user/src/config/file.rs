@@ -3,30 +3,41 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use toml::de::{DeTable, DeValue};
 
 use crate::report::text::printable;
 
-const MAX_BYTES: u64 = 1 << 20;
 const QUOTED_CHARS: usize = 60;
 
 pub fn read(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(MAX_BYTES + 1)
-        .read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_BYTES,
-        "the file is larger than the limit of 1 MiB"
-    );
+    read_up_to(path, 1)
+}
+
+pub fn read_up_to(path: &Path, mebibytes: u64) -> Result<String> {
+    // Opening a FIFO that has no writer would otherwise wait for ever.
+    let mut options = File::options();
+    let file = options
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+    let (most, mut bytes) = (mebibytes << 20, Vec::new());
+    // A pipe or a device does not tell its length.
+    let fits = file.metadata()?.len() <= most
+        && file.take(most + 1).read_to_end(&mut bytes)? as u64 <= most;
+    ensure!(fits, "the file is larger than the limit of {mebibytes} MiB");
     let text = String::from_utf8(bytes)
         .ok()
         .filter(|text| !text.contains('\0'));
-    let text = text.context("the file is not UTF-8 text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let mut text = text.context("the file is not UTF-8 text; save it as UTF-8")?;
+    let marks = text.len() - text.trim_start_matches('\u{feff}').len();
+    text.drain(..marks);
+    Ok(text)
 }
 
 /// What is wrong with some bytes of a TOML file.

@@ -6,8 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use braid_maps::{Key, Rate, VlanId};
 use braid_plan::{NodePlan, Port};
 
-use super::{Config, Nic, RailConfig, read_keys};
+use super::{Config, Nic, RailConfig, file, read_keys};
 use crate::report::text::some_of;
+
+/// Holds the whole plan for over a thousand switches with hosts. A node's own part is far smaller.
+const PLAN_MEBIBYTES: u64 = 256;
 
 pub struct Setup {
     pub config: Config,
@@ -62,7 +65,7 @@ impl Setup {
             ));
         };
         let planned = || {
-            let plan = NodePlan::from_json(&std::fs::read_to_string(path)?, &config.name)?;
+            let plan = NodePlan::from_json(&file::read_up_to(path, PLAN_MEBIBYTES)?, &config.name)?;
             let rails = planned_rails(&config.rails, plan.ports())?;
             anyhow::Ok((Some(plan), rails))
         };

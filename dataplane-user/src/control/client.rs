@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::unistd::Pid;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{Answer, Question, Reply, Request, to_line};
@@ -13,9 +16,7 @@ use crate::node::Node;
 use crate::snapshot::{Event, Snapshot};
 
 /// Short enough for the time limits of Nagios and Slurm checks.
-const READ_PATIENCE: Duration = Duration::from_secs(8);
-/// A change waits for peers to follow.
-const CHANGE_PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Nothing listens on the socket. Test for it with `error.is::<NoDaemon>()`.
 #[derive(Debug)]
@@ -33,20 +34,48 @@ impl fmt::Display for NoDaemon {
 
 impl std::error::Error for NoDaemon {}
 
+/// The daemon is there and does not answer. Test for it with `error.is::<Silence>()`.
+#[derive(Debug)]
+pub struct Silence(PathBuf);
+
+impl fmt::Display for Silence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the daemon on {} gave no answer within {PATIENCE:?}; it may be paused or stuck",
+            self.0.display()
+        )
+    }
+}
+
+impl std::error::Error for Silence {}
+
 pub fn call(node: &Node, request: Request) -> Result<Reply> {
     let ends_daemon = request == Request::Down;
-    let patience = if request.only_reads() {
-        READ_PATIENCE
-    } else {
-        CHANGE_PATIENCE
-    };
-    match Connection::open(node, &Question::Once(request), patience)?.receive()? {
+    let takes_time = !ends_daemon && !request.only_reads();
+    let mut connection = Connection::open(node, &Question::Once(request))?;
+    // A change waits for peers, and for NICs to reset. It may, for as long as the daemon answers.
+    while takes_time && connection.is_silent() {
+        events(node)?;
+    }
+    match connection.receive()? {
         Some(reply) => Ok(reply),
         None if ends_daemon => Ok(Reply::Done),
         None => {
             bail!("the daemon hung up without an answer: it is stopping, or has too many clients")
         }
     }
+}
+
+/// The process that listens on the socket, even if it is paused.
+pub fn daemon_pid(node: &Node) -> Option<Pid> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
+    socket
+        .connect(&SockAddr::unix(node.socket_path()).ok()?)
+        .ok()?;
+    // It is 0 for a process that we cannot see.
+    let pid = getsockopt(&socket, PeerCredentials).ok()?.pid();
+    (pid > 0).then(|| Pid::from_raw(pid))
 }
 
 pub fn status(node: &Node, memory: bool) -> Result<Snapshot> {
@@ -63,7 +92,7 @@ pub fn events(node: &Node) -> Result<Vec<Event>> {
 
 /// Hands over the history and then each new event, until the daemon stops.
 pub fn follow(node: &Node, mut each: impl FnMut(&Event) -> Result<()>) -> Result<()> {
-    let mut connection = Connection::open(node, &Question::Follow, READ_PATIENCE)?;
+    let mut connection = Connection::open(node, &Question::Follow)?;
     while let Some(reply) = connection.receive()? {
         into_events(reply)?.iter().try_for_each(&mut each)?;
         connection.socket.get_ref().set_read_timeout(None)?;
@@ -81,19 +110,17 @@ fn into_events(reply: Reply) -> Result<Vec<Event>> {
 struct Connection {
     socket: BufReader<Socket>,
     path: PathBuf,
-    patience: Duration,
 }
 
 impl Connection {
-    fn open(node: &Node, question: &Question, patience: Duration) -> Result<Self> {
+    fn open(node: &Node, question: &Question) -> Result<Self> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        socket.set_read_timeout(Some(patience))?;
+        socket.set_read_timeout(Some(PATIENCE))?;
         // This also bounds `connect`, which blocks once a paused daemon's backlog is full.
-        socket.set_write_timeout(Some(patience))?;
+        socket.set_write_timeout(Some(PATIENCE))?;
         let mut connection = Self {
             socket: BufReader::new(socket),
             path: node.socket_path(),
-            patience,
         };
         match connection.send(question) {
             // A hang-up is reported when the answer is read.
@@ -107,6 +134,11 @@ impl Connection {
         socket.connect(&SockAddr::unix(&self.path)?)?;
         socket.send_with_flags(&to_line(question)?, libc::MSG_NOSIGNAL)?;
         Ok(())
+    }
+
+    /// Waits for the answer to begin, and tells whether it has not.
+    fn is_silent(&mut self) -> bool {
+        (self.socket.fill_buf()).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     /// `None` once the daemon has hung up.
@@ -128,10 +160,7 @@ impl Connection {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 NoDaemon(self.path.clone()).into()
             }
-            ErrorKind::WouldBlock => anyhow!(
-                "the daemon on {path} gave no answer within {:?}; it may be paused or stuck",
-                self.patience
-            ),
+            ErrorKind::WouldBlock => Silence(self.path.clone()).into(),
             _ => anyhow!(error).context(format!("control socket {path}")),
         }
     }

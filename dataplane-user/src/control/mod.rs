@@ -2,6 +2,7 @@
 //! lines.
 
 mod client;
+pub(crate) mod clients;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use braid_maps::VlanId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-pub use client::{NoDaemon, call, events, follow, status};
+pub use client::{NoDaemon, Silence, call, daemon_pid, events, follow, status};
 pub use server::{Server, serve};
 
 use crate::snapshot::{Event, Snapshot};

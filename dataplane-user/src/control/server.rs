@@ -1,4 +1,5 @@
-//! The daemon's end of the control socket. No client can hold much of its time or memory.
+//! The daemon's end of the control socket. No client can hold much of its time or memory, or hold
+//! up another.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -10,18 +11,16 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{Semaphore, broadcast, mpsc};
+use tokio::sync::{Mutex, broadcast, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::clients::{Clients, Seat};
 use super::{Answer, Call, Question, Reply, Request, ask, to_line};
 use crate::node::Node;
 use crate::snapshot::Event;
 
 const REQUEST_BYTES: u64 = 1024;
-pub(super) const CLIENTS: usize = 64;
-/// A large cluster's snapshot is megabytes long, so few are held at once.
-const ANSWERS_HELD: usize = 2;
 /// How long a client may take to send its request, and to take an answer.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -29,6 +28,19 @@ const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Server {
     task: JoinHandle<()>,
     path: PathBuf,
+    service: Arc<Service>,
+}
+
+impl Server {
+    /// Listens anew if the socket has been removed, and tells whether it had.
+    pub fn restore(&mut self, node: &Node) -> Result<bool> {
+        if self.path.exists() {
+            return Ok(false);
+        }
+        let task = start(node, &self.service)?;
+        std::mem::replace(&mut self.task, task).abort();
+        Ok(true)
+    }
 }
 
 impl Drop for Server {
@@ -45,20 +57,23 @@ pub fn serve(
     calls: mpsc::Sender<Call>,
     events: broadcast::Sender<Event>,
 ) -> Result<Server> {
+    let service = Arc::new(Service {
+        calls,
+        reading: Mutex::default(),
+        events: events.downgrade(),
+    });
+    Ok(Server {
+        task: start(node, &service)?,
+        path: node.socket_path(),
+        service,
+    })
+}
+
+fn start(node: &Node, service: &Arc<Service>) -> Result<JoinHandle<()>> {
     let path = node.socket_path();
     let listener = listen(&node.run_dir, &path)
         .with_context(|| format!("cannot listen on {} (see --run-dir)", path.display()))?;
-    let service = |is_root| {
-        Arc::new(Service {
-            is_root,
-            clients: Arc::new(Semaphore::new(CLIENTS)),
-            answers: Semaphore::new(ANSWERS_HELD),
-            calls: calls.clone(),
-            events: events.downgrade(),
-        })
-    };
-    let task = tokio::spawn(accept(listener, service(true), service(false)));
-    Ok(Server { task, path })
+    Ok(tokio::spawn(accept(listener, Arc::clone(service))))
 }
 
 fn listen(dir: &Path, path: &Path) -> std::io::Result<UnixListener> {
@@ -75,57 +90,76 @@ fn listen(dir: &Path, path: &Path) -> std::io::Result<UnixListener> {
     Ok(listener)
 }
 
-async fn accept(listener: UnixListener, for_root: Arc<Service>, for_others: Arc<Service>) {
+async fn accept(listener: UnixListener, service: Arc<Service>) {
+    // Root has its own, so that not even many users together can crowd it out.
+    let (roots, others) = (Clients::default(), Clients::default());
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors or memory: trying again at once would spin.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let is_root = stream.peer_cred().is_ok_and(|client| client.uid() == 0);
-        let service = Arc::clone(if is_root { &for_root } else { &for_others });
-        if let Ok(seat) = Arc::clone(&service.clients).try_acquire_owned() {
-            tokio::spawn(async move {
-                // Not logged, or any user could fill the log.
-                let _ = service.serve_client(stream).await;
-                drop(seat);
-            });
-        }
+        let user = stream.peer_cred().map_or(u32::MAX, |client| client.uid());
+        let (service, is_root) = (Arc::clone(&service), user == 0);
+        let clients = if is_root { &roots } else { &others };
+        clients.admit(user, |seat| async move {
+            let client = Client {
+                stream,
+                seat,
+                is_root,
+            };
+            service.serve(client).await
+        });
+        // Those who have come are served, however fast others come.
+        tokio::task::yield_now().await;
     }
 }
 
-/// Root and the other users have one each, so that users cannot crowd root out.
 struct Service {
-    is_root: bool,
-    clients: Arc<Semaphore>,
-    answers: Semaphore,
     calls: mpsc::Sender<Call>,
+    /// One snapshot is made at a time. This is never held while waiting for a client.
+    reading: Mutex<()>,
     events: broadcast::WeakSender<Event>,
 }
 
+struct Client {
+    stream: UnixStream,
+    seat: Seat<u32>,
+    is_root: bool,
+}
+
+impl Client {
+    async fn send(&mut self, reply: Result<Reply>) -> Result<()> {
+        let line = to_line(&Answer::from(reply.map_err(|error| format!("{error:#}"))))?;
+        self.seat.hold(line.len());
+        timeout(CLIENT_PATIENCE, self.stream.write_all(&line)).await??;
+        self.seat.hold(0);
+        Ok(())
+    }
+}
+
 impl Service {
-    async fn serve_client(&self, mut stream: UnixStream) -> Result<()> {
-        match timeout(CLIENT_PATIENCE, receive(&mut stream)).await? {
-            Ok(Question::Once(request)) => {
-                let _held = self.answers.acquire().await?;
-                send(&mut stream, self.answer(request).await).await
-            }
-            Ok(Question::Follow) => self.follow(stream).await,
-            Err(error) => send(&mut stream, Err(error)).await,
-        }
+    async fn serve(&self, mut client: Client) -> Result<()> {
+        let reply = match timeout(CLIENT_PATIENCE, receive(&mut client.stream)).await? {
+            Ok(Question::Follow) => return self.follow(client).await,
+            Ok(Question::Once(request)) => self.answer(request, client.is_root).await,
+            Err(error) => Err(error),
+        };
+        client.send(reply).await
     }
 
-    async fn answer(&self, request: Request) -> Result<Reply> {
-        ensure!(
-            self.is_root || request.only_reads(),
-            "only root may change a running node; try sudo"
-        );
+    async fn answer(&self, request: Request, is_root: bool) -> Result<Reply> {
+        if request.only_reads() {
+            let _alone = self.reading.lock().await;
+            return ask(&self.calls, request).await;
+        }
+        ensure!(is_root, "only root may change a running node; try sudo");
         ask(&self.calls, request).await
     }
 
-    async fn follow(&self, mut stream: UnixStream) -> Result<()> {
+    async fn follow(&self, mut client: Client) -> Result<()> {
         let mut news = self.events.upgrade().context("stopping")?.subscribe();
-        let Reply::Events(mut history) = self.answer(Request::Events).await? else {
+        let Reply::Events(mut history) = self.answer(Request::Events, false).await? else {
             bail!("no history");
         };
         // What happened since the subscription may be in the history already.
@@ -134,18 +168,18 @@ impl Service {
                 history.push(event);
             }
         }
-        send(&mut stream, Ok(Reply::Events(history))).await?;
+        client.send(Ok(Reply::Events(history))).await?;
         loop {
             let event = tokio::select! {
                 // A follower has nothing more to say, so this is its hang-up.
-                _ = stream.read_u8() => return Ok(()),
+                _ = client.stream.read_u8() => return Ok(()),
                 next = news.recv() => match next {
                     Ok(event) => event,
                     Err(RecvError::Lagged(count)) => missed(count)?,
                     Err(RecvError::Closed) => return Ok(()),
                 },
             };
-            send(&mut stream, Ok(Reply::Events(vec![event]))).await?;
+            client.send(Ok(Reply::Events(vec![event]))).await?;
         }
     }
 }
@@ -165,9 +199,4 @@ async fn receive(stream: &mut UnixStream) -> Result<Question> {
     serde_json::from_slice(&line)
         .ok()
         .context("the daemon does not know this request; restart it if Braid was upgraded")
-}
-
-async fn send(stream: &mut UnixStream, reply: Result<Reply>) -> Result<()> {
-    let line = to_line(&Answer::from(reply.map_err(|error| format!("{error:#}"))))?;
-    Ok(timeout(CLIENT_PATIENCE, stream.write_all(&line)).await??)
 }

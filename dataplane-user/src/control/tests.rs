@@ -124,14 +124,22 @@ fn junk_and_endless_requests_are_refused() {
 }
 
 #[test]
-fn idle_clients_delay_nobody_and_their_number_is_bounded() {
+fn clients_that_never_ask_or_never_read_make_way_for_others() {
     with_server(|node, _| {
         let connect = |_| UnixStream::connect(node.socket_path()).unwrap();
-        let mut idle: Vec<_> = (1..server::CLIENTS).map(connect).collect();
+        let mut idle: Vec<_> = (0..clients::MOST).map(connect).collect();
+        let mut deaf: Vec<_> = (0..3).map(connect).collect();
+        for stream in &mut deaf {
+            let request = Request::Status { memory: false };
+            stream.write_all(&to_line(&request).unwrap()).unwrap();
+            // All three are answered at once, though no answer fits into a socket.
+            stream.read_exact(&mut [0]).unwrap();
+        }
         assert_eq!(events(node).unwrap(), [event("past")]);
-        idle.push(connect(0));
-        let mut one_too_many = connect(0);
-        let _ = one_too_many.write_all(b"\"events\"\n");
-        assert_eq!(one_too_many.read(&mut [0]).unwrap_or(0), 0);
+        assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
+        // Nobody had to wait until the server gave up on the first.
+        let mut rest = String::new();
+        deaf[0].read_to_string(&mut rest).unwrap();
+        assert!(rest.ends_with('\n'));
     });
 }

@@ -1,4 +1,4 @@
-//! What the control socket and SIGHUP ask for.
+//! What the control socket asks for.
 
 use std::ops::ControlFlow;
 
@@ -19,7 +19,10 @@ impl Daemon {
                 status::snapshot(self, memory).map(|it| Some(Reply::Status(it.into())))
             }
             Request::Events => Ok(Some(Reply::Events(self.history.events()))),
-            Request::Reload => self.reload().map(|()| None),
+            Request::Reload => {
+                self.reload(Some(reply));
+                return ControlFlow::Continue(());
+            }
             Request::Drain(target) => self.set_drained(&target, true).map(|()| None),
             Request::Undrain(target) => self.set_drained(&target, false).map(|()| None),
             Request::Down => {
@@ -38,8 +41,9 @@ impl Daemon {
     /// Removes the rails and VLANs that reloads have emptied, and answers those who asked.
     pub(super) fn finish_commands(&mut self, now: Moment) {
         if self.waiting.is_over(now) {
-            let removed = self.machine.remove_the_leaving();
-            let result = removed.and_then(|()| self.reconcile(false).map(drop));
+            let result = self.machine.remove_the_leaving();
+            // The commands have had their effect, so what fails here is no failure of theirs.
+            self.repair(false);
             self.waiting.answer(&result);
         }
     }
@@ -73,30 +77,5 @@ impl Daemon {
         self.publish(&Flaps::new());
         self.waiting.extend(now());
         Ok(())
-    }
-
-    pub(super) fn reload(&mut self) -> Result<()> {
-        let result = self.try_reload();
-        let cause = match &result {
-            Ok(()) => "reloaded the config".into(),
-            Err(error) => format!("the reload failed: {error:#}"),
-        };
-        self.history.record(Event {
-            cause,
-            ..Event::default()
-        });
-        result
-    }
-
-    /// All that can be refused is checked before anything changes. What the new config lacks is
-    /// first drained, and goes in [`Self::finish_commands`].
-    fn try_reload(&mut self) -> Result<()> {
-        let setup = self.configuration.read_again()?;
-        let rails = self.machine.match_rails(&setup.rails)?;
-        let old = self.configuration.replace(setup)?;
-        self.waiting.extend(now());
-        self.machine
-            .reconfigure(rails, &old.config, &self.configuration.setup().config)?;
-        self.reconcile(false).map(drop)
     }
 }

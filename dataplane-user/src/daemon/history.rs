@@ -22,8 +22,9 @@ pub struct History {
     /// When the log will have made up for its lines.
     paid_until: Moment,
     silenced: u64,
-    /// The latest failure, which is told once however often it recurs.
-    complaint: String,
+    /// The failures since the machine was last looked at, and those of the time before. Each is
+    /// told once however often it recurs.
+    complaints: [BTreeSet<String>; 2],
     /// What has been repaired and not yet told, and when it will be.
     repairs: Option<(BTreeSet<String>, Moment)>,
 }
@@ -35,7 +36,7 @@ impl Default for History {
             followers: broadcast::Sender::new(256),
             paid_until: Moment::default(),
             silenced: 0,
-            complaint: String::new(),
+            complaints: Default::default(),
             repairs: None,
         }
     }
@@ -76,13 +77,23 @@ impl History {
 
     pub fn complain(&mut self, error: &anyhow::Error) {
         let cause = format!("{error:#}");
-        if self.complaint != cause {
-            self.complaint.clone_from(&cause);
+        let [present, earlier] = &mut self.complaints;
+        if present.insert(cause.clone()) && !earlier.contains(&cause) {
             self.record(Event {
                 cause,
                 ..Event::default()
             });
         }
+    }
+
+    /// For when all is about to be tried again. What still fails will be complained of anew.
+    pub fn forgive(&mut self) {
+        self.complaints = [BTreeSet::new(), std::mem::take(&mut self.complaints[0])];
+    }
+
+    /// What is failing now.
+    pub fn complaints(&self) -> Vec<String> {
+        self.complaints[0].iter().cloned().collect()
     }
 
     pub fn note_repairs(&mut self, what: Vec<String>) {

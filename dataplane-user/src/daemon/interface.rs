@@ -11,7 +11,6 @@ use super::belongings::{Belongings, Loss};
 use super::identity::{Nic, Store};
 use super::journal::Journal;
 use super::trouble::Trouble;
-use crate::config::Config;
 use crate::datapath::Datapath;
 use crate::health::Moment;
 use crate::os::{Address, Link, LinkFlags, Netlink};
@@ -223,22 +222,19 @@ impl Interface {
         Ok(())
     }
 
-    /// Follows the smallest MTU among the rails, unless the config has one.
+    /// Follows the smallest MTU among the rails, unless one is `chosen`.
     pub fn follow_mtu(
         &mut self,
         netlink: &Netlink,
         journal: &mut Journal,
-        config: &Config,
+        chosen: Option<u32>,
         rails: impl Iterator<Item = u32>,
     ) -> Result<()> {
-        let Some(mtu) = config
-            .mtu
-            .or_else(|| rails.min().map(|mtu| mtu.min(limits::MAX_MTU)))
-        else {
+        let Some(mtu) = chosen.or_else(|| rails.min().map(|mtu| mtu.min(limits::MAX_MTU))) else {
             return Ok(());
         };
         let is_binding =
-            config.mtu.is_some() || journal.mtu != mtu || self.link.mtu > mtu || !self.link.is_up();
+            chosen.is_some() || journal.mtu != mtu || self.link.mtu > mtu || !self.link.is_up();
         if is_binding && self.link.mtu != mtu {
             netlink.set_mtu(self.link.index, mtu)?;
             self.link.mtu = mtu;

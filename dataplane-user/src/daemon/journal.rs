@@ -3,13 +3,14 @@
 //! file lives in the run directory, and a reboot ends both it and the changes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, Result};
 use braid_maps::{Mac, VlanId};
 use serde::{Deserialize, Serialize};
 
+use crate::config;
 use crate::node::Node;
 
 const SUFFIX: &str = ".journal";
@@ -20,6 +21,8 @@ const SUFFIX: &str = ".journal";
 pub struct Record {
     /// By interface index.
     pub nics: BTreeMap<u32, Changes>,
+    /// The index of the interface, which may have been renamed.
+    pub interface: u32,
     /// Innermost first.
     pub made_dirs: Vec<PathBuf>,
     /// The MTU that we last gave the interface. One that the operator sets stays until ours
@@ -38,6 +41,10 @@ pub struct Changes {
     pub earlier_mtu: Option<u32>,
     pub added_clsact: bool,
     pub admitted: BTreeSet<Mac>,
+    /// Names the maps of our XDP program there.
+    pub xdp_maps: u32,
+    /// The MTU at which the driver refused XDP, and its reason.
+    pub xdp_refusal: Option<(u32, String)>,
 }
 
 pub struct Journal {
@@ -54,22 +61,20 @@ impl std::ops::Deref for Journal {
 }
 
 impl Journal {
-    pub fn open(node: &Node) -> Result<Self> {
+    /// One that cannot be read is taken for empty, and comes with the error.
+    pub fn open(node: &Node) -> (Self, Option<anyhow::Error>) {
         Self::read(node.run_dir.join(format!("{}{SUFFIX}", node.interface)))
     }
 
-    fn read(path: PathBuf) -> Result<Self> {
-        let record = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record::default()),
-            bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+    fn read(path: PathBuf) -> (Self, Option<anyhow::Error>) {
+        let parse = || anyhow::Ok(serde_json::from_str(&config::read_text(&path)?)?);
+        let read = path.exists().then(parse).unwrap_or(Ok(Record::default()));
+        let (record, error) = match read.with_context(|| format!("cannot read {}", path.display()))
+        {
+            Ok(record) => (record, None),
+            Err(error) => (Record::default(), Some(error)),
         };
-        let record = record.with_context(|| {
-            format!(
-                "cannot read {}: remove it, and check the NICs' flags by hand",
-                path.display()
-            )
-        })?;
-        Ok(Self { path, record })
+        (Self { path, record }, error)
     }
 
     /// The other interfaces of this run directory, with their journals.
@@ -83,7 +88,7 @@ impl Journal {
         paths.filter_map(move |path| {
             Some((
                 name(&path).filter(|name| *name != node.interface)?,
-                Self::read(path).ok()?,
+                Self::read(path).0,
             ))
         })
     }
@@ -92,13 +97,26 @@ impl Journal {
         let mut record = self.record.clone();
         change(&mut record);
         if record != self.record {
-            let draft = self.draft();
-            let written = fs::write(&draft, serde_json::to_vec_pretty(&record)?)
-                .and_then(|()| fs::rename(&draft, &self.path));
-            written.with_context(|| format!("cannot write {}", self.path.display()))?;
+            self.write(&record)?;
             self.record = record;
         }
         Ok(())
+    }
+
+    /// Writes the file again if it has been removed, and tells whether it had.
+    pub fn restore(&self) -> Result<bool> {
+        let is_gone = !self.path.exists();
+        if is_gone {
+            self.write(&self.record)?;
+        }
+        Ok(is_gone)
+    }
+
+    fn write(&self, record: &Record) -> Result<()> {
+        let draft = self.draft();
+        let written = fs::write(&draft, serde_json::to_vec_pretty(record)?)
+            .and_then(|()| fs::rename(&draft, &self.path));
+        written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     pub fn update_nic(&mut self, index: u32, change: impl FnOnce(&mut Changes)) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::node::Node;
 use crate::os::{Link, ethtool};
 use crate::report::text::some_of;
 
-/// A VLAN device, a bond or a bridge has its NIC's MAC too.
+/// A VLAN device, a macvlan, a bond or a bridge can have its NIC's MAC too.
 pub fn has_mac(link: &Link, mac: Mac) -> bool {
     link.permanent_mac == mac && matches!(link.kind.as_deref(), None | Some("veth" | "tun"))
 }

@@ -4,20 +4,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use braid_maps::Mac;
 use ipnet::IpNet;
 
 use super::interface::Interface;
 use super::journal::{Journal, Record};
 use super::nic::Tools;
-use super::rails::{Matched, Rails};
+use super::rails::Rails;
+use super::refit::{Refits, Trial};
 use super::routes::Routes;
 use super::{now, teardown};
 use crate::config::{Config, RailSetup, Setup};
 use crate::control::Target;
 use crate::datapath::{Datapath, Pins};
-use crate::health::{Codec, Local, LocalRail, Network, PeerRoute, cluster_id};
+use crate::health::{Codec, Local, LocalRail, Moment, Network, PeerRoute, cluster_id};
 use crate::node::Node;
 use crate::os::{Link, Netlink, RouteFilter};
 
@@ -30,7 +31,10 @@ pub struct Machine {
     journal: Journal,
     interface: Interface,
     rails: Rails,
+    refits: Refits,
     routes: Routes,
+    /// What has failed without holding up the rest, since the machine was last claimed.
+    troubles: Vec<anyhow::Error>,
 }
 
 /// By rail, the losses of carrier that were over before we looked.
@@ -39,7 +43,7 @@ pub type Flaps = BTreeMap<u8, u32>;
 /// What [`Machine::claim`] found, which [`Machine::open`] needs.
 #[must_use]
 pub struct Survey {
-    pub links: Vec<Link>,
+    links: Vec<Link>,
     pub flaps: Flaps,
     repairs: Vec<String>,
 }
@@ -63,7 +67,9 @@ impl Machine {
             journal,
             interface,
             rails,
+            refits: Refits::default(),
             routes,
+            troubles: Vec::new(),
         }
     }
 
@@ -75,9 +81,29 @@ impl Machine {
         &self.rails
     }
 
+    pub fn refits(&self) -> &Refits {
+        &self.refits
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn take_troubles(&mut self) -> Vec<anyhow::Error> {
+        let of_nics = self.refits.troubles().iter().map(|it| anyhow!("{it}"));
+        self.troubles.drain(..).chain(of_nics).collect()
+    }
+
+    /// Moves on the changes that take one rail at a time. Tells whether to claim the machine now.
+    pub fn take_turns(&mut self, now: Moment, network: &Network) -> bool {
+        self.refits.take_turns(now, &self.rails, network)
+    }
+
     /// Readies the interface and the rails' NICs. A rail that cannot be had is no error: it is left
     /// without a NIC.
     pub fn claim(&mut self, datapath: &mut Datapath, config: &Config) -> Result<Survey> {
+        self.troubles.clear();
+        self.refits.forget_needs();
         let Self {
             netlink,
             pins,
@@ -90,6 +116,7 @@ impl Machine {
         // Second, so that an address which has moved to a bridge is never seen without the bridge.
         let links = netlink.links().context("cannot list the network devices")?;
         interface.establish(netlink, datapath, &links, &mut repairs)?;
+        journal.update(|record| record.interface = interface.link.index)?;
         interface.note_addresses(&addresses);
         let nics = (links.iter()).filter(|link| journal.nics.contains_key(&link.index));
         interface.follow_mac(netlink, config.mac, nics, &mut repairs)?;
@@ -113,8 +140,9 @@ impl Machine {
             repairs: &mut repairs,
         };
         let flaps = self.rails.claim(&links, &mut tools);
+        let granted = (self.refits).work(&mut self.rails, &links, interface.link.mtu, &mut tools);
         let mtus = self.rails.links().map(|link| link.mtu);
-        interface.follow_mtu(netlink, journal, config, mtus)?;
+        interface.follow_mtu(netlink, journal, granted, mtus)?;
         Ok(Survey {
             links,
             flaps,
@@ -137,7 +165,7 @@ impl Machine {
         if check_routes {
             self.routes.doubt();
         }
-        self.size_bursts(network)?;
+        let mut optional = vec![self.size_bursts(network)];
         let Self {
             netlink,
             interface,
@@ -148,23 +176,29 @@ impl Machine {
         let has_carrier = network.local().rails.iter().any(LocalRail::has_carrier);
         interface.follow_carrier(netlink, has_carrier)?;
         if has_carrier {
-            interface.announce_addresses(now())?;
+            optional.push(interface.announce_addresses(now()));
         }
-        if let Some(found) = routes.follow(netlink, interface, config, network, &mut repairs)? {
-            (interface.belongings).remember(
-                netlink,
-                &interface.stack,
-                &config.addresses,
-                &found,
-            )?;
-        }
+        let followed = routes.follow(netlink, interface, config, network, &mut repairs);
+        optional.push(followed.and_then(|found| {
+            let (stack, addresses) = (&interface.stack, &config.addresses);
+            found.map_or(Ok(()), |found| {
+                (interface.belongings).remember(netlink, stack, addresses, &found)
+            })
+        }));
         let rails = self.rails.iter();
         interface.store_identity(rails.filter_map(|it| Some((it.number(), &it.nic()?.link))));
         let mut unused: BTreeSet<u32> = self.journal.nics.keys().copied().collect();
         unused.retain(|&index| self.rails.links().all(|link| link.index != index));
         for index in unused {
-            teardown::release(netlink, &self.pins, &mut self.journal, index, &links)?;
+            optional.push(teardown::release(
+                netlink,
+                &self.pins,
+                &mut self.journal,
+                index,
+                &links,
+            ));
         }
+        (self.troubles).extend(optional.into_iter().filter_map(Result::err));
         Ok(repairs)
     }
 
@@ -288,15 +322,46 @@ impl Machine {
         Ok(differs)
     }
 
-    /// Checks that the rails can become those of a new config.
-    pub fn match_rails(&self, wanted: &[RailSetup]) -> Result<Matched> {
-        self.rails
-            .match_up(&self.node, wanted, &self.netlink.links()?)
+    /// Checks that the rails can become those of a new config, and has their NICs readied for it.
+    pub fn begin_trial(&mut self, setup: &Setup) -> Result<()> {
+        let matched = (self.rails).match_up(&self.node, &setup.rails, &self.netlink.links()?)?;
+        let numbers = self.rails.iter().map(|rail| rail.number());
+        self.refits.begin_trial(Trial {
+            mtu: setup.config.mtu,
+            xdp: setup.config.xdp,
+            leaving: numbers.filter(|&it| !matched.keeps(it)).collect(),
+        });
+        Ok(())
     }
 
-    /// Takes a new config's rails, and removes the addresses that it lacks.
-    pub fn reconfigure(&mut self, rails: Matched, old: &Config, new: &Config) -> Result<()> {
-        self.rails.replace(rails);
+    pub fn end_trial(&mut self) {
+        self.refits.end_trial();
+    }
+
+    /// Takes a new config's rails, and returns the numbers of those that it adds.
+    pub fn replace_rails(&mut self, wanted: &[RailSetup]) -> Result<Vec<u8>> {
+        let matched = (self.rails).match_up(&self.node, wanted, &self.netlink.links()?)?;
+        Ok(self.rails.replace(matched))
+    }
+
+    /// Fails unless these rails have their NICs, as the config wants them.
+    pub fn ensure_fit(&self, numbers: &[u8]) -> Result<()> {
+        let links = self.netlink.links()?;
+        for rail in self
+            .rails
+            .iter()
+            .filter(|it| numbers.contains(&it.number()))
+        {
+            let trouble = rail.trouble().map(String::from);
+            if let Some(trouble) = trouble.or_else(|| self.refits.refusal_of(rail, &links)) {
+                bail!("rail {}: {trouble}", rail.name());
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the addresses that only the old config has.
+    pub fn remove_addresses(&self, old: &Config, new: &Config) -> Result<()> {
         for &net in old
             .addresses
             .iter()

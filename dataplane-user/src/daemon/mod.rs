@@ -8,6 +8,7 @@
 //! | [`Network`] | the peers, their paths and their shares |
 //! | [`Neighbours`] | the gateways, and the sockets by which they are probed |
 //! | [`History`] | events and the log |
+//! | [`Reload`] | a config that waits for the NICs to take it |
 //! | [`Waiting`] | commands that end once the peers have followed them |
 
 mod announce;
@@ -27,18 +28,22 @@ mod neighbours;
 mod nic;
 mod rail;
 mod rails;
+mod refit;
+mod reload;
 mod routes;
 mod settings;
 mod start;
 mod status;
 mod teardown;
 mod trouble;
+mod turns;
 mod waiting;
+mod xdp;
 
 use std::future::poll_fn;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::time::ClockId;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -48,12 +53,16 @@ use tokio::time::MissedTickBehavior;
 use self::configuration::Configuration;
 use self::history::History;
 use self::kernel::Kernel;
+use self::lock::Lock;
 pub use self::lookup::find as find_nic;
 use self::machine::{Flaps, Machine};
 use self::neighbours::Neighbours;
+use self::reload::Reload;
 pub use self::teardown::down;
 use self::waiting::Waiting;
 use crate::config::Source;
+use crate::control;
+use crate::datapath::Pins;
 use crate::health::{Actions, Moment, Network, TICK};
 use crate::node::Node;
 use crate::os::{Monitor, Netlink};
@@ -73,7 +82,16 @@ struct Daemon {
     announce_again: Moment,
     history: History,
     waiting: Waiting,
+    reload: Option<Reload>,
     next_reconcile: Moment,
+    presence: Presence,
+}
+
+/// What keeps other daemons out, and lets commands in.
+struct Presence {
+    node: Node,
+    control: control::Server,
+    lock: Lock,
 }
 
 /// The clock that the kernel programs read.
@@ -95,7 +113,7 @@ pub async fn run(node: &Node, source: Source) -> Result<()> {
     let netlink = Netlink::open()?;
     let monitor = Monitor::open(&netlink)?;
     let (sender, mut calls) = mpsc::channel(16);
-    let (mut daemon, _lock, _control) = start::start(node, source, netlink, sender)?;
+    let mut daemon = start::start(node, source, netlink, sender)?;
     // Loading the programs leaves megabytes of free heap, which glibc would keep for ever.
     #[cfg(target_env = "gnu")]
     // SAFETY: it has no preconditions.
@@ -114,7 +132,7 @@ pub async fn run(node: &Node, source: Source) -> Result<()> {
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            _ = hangup.recv() => drop(daemon.reload()),
+            _ = hangup.recv() => daemon.reload(None),
             _ = ticks.tick() => daemon.tick(),
             () = sleep_until(beacons) => daemon.beat(),
             _ = watchdog.tick() => notify(NotifyState::Watchdog),
@@ -180,9 +198,10 @@ impl Daemon {
         self.carry_out(actions);
         self.kernel.retire_idle(now);
         self.finish_commands(now);
-        if now >= self.next_reconcile {
+        if self.machine.take_turns(now, &self.network) || now >= self.next_reconcile {
             self.repair(false);
         }
+        self.finish_reload();
         self.history.tick(now);
     }
 
@@ -216,12 +235,48 @@ impl Daemon {
         self.history.record_all(actions.events);
     }
 
-    /// Reconciles, and reports what had been undone behind our back.
+    /// Reconciles, and reports what had been undone behind our back. What fails is tried again the
+    /// next time, and shows in health until then.
     fn repair(&mut self, check_routes: bool) {
-        match self.reconcile(check_routes) {
-            Ok(repairs) => self.history.note_repairs(repairs),
-            Err(error) => self.history.complain(&error),
+        self.history.forgive();
+        let results = [
+            self.restore_run_dir(),
+            self.restore_pins(),
+            self.reconcile(check_routes),
+            self.configuration.serve_metrics().map(|()| Vec::new()),
+        ];
+        let troubles = self.machine.take_troubles().into_iter().map(Err);
+        for result in results.into_iter().chain(troubles) {
+            match result {
+                Ok(repairs) => self.history.note_repairs(repairs),
+                Err(error) => self.history.complain(&error),
+            }
         }
+    }
+
+    fn restore_run_dir(&mut self) -> Result<Vec<String>> {
+        let Presence {
+            node,
+            control,
+            lock,
+        } = &mut self.presence;
+        let lacked = lock.restore_run_dir(node)?
+            | self.machine.journal().restore()?
+            | control.restore(node)?;
+        let what = || format!("the files in {}", node.run_dir.display());
+        Ok(Vec::from_iter(lacked.then(what)))
+    }
+
+    fn restore_pins(&mut self) -> Result<Vec<String>> {
+        let Presence { node, lock, .. } = &mut self.presence;
+        let pins = Pins::of(node);
+        let what = format!("the pins in {}", pins.dir.display());
+        let mut restore =
+            || anyhow::Ok(lock.restore_pin_dir(&pins)? | self.kernel.datapath().restore_pins()?);
+        let lacked = restore().with_context(|| {
+            format!("cannot restore {what}, so traffic may stop with the daemon")
+        })?;
+        Ok(Vec::from_iter(lacked.then_some(what)))
     }
 
     /// Compares the machine with what it should be, sets it right, and returns what was amiss.

@@ -1,32 +1,27 @@
-//! Keeps a rail's NIC ready for Braid's frames: its MTU, its programs and its receive filters.
-
-use std::time::Duration;
+//! Keeps a rail's NIC ready for Braid's frames: its program and its receive filters. Nothing here
+//! resets a NIC.
 
 use anyhow::{Context, Result};
 use braid_maps::{Mac, Rail, wire};
 
 use super::journal::Journal;
-use super::now;
-use crate::config::{Config, Xdp};
-use crate::datapath::{self, Datapath, Hook, Pins, Role};
-use crate::health::Moment;
-use crate::os::{Address, Link, LinkFlags, Netlink, PacketSocket, ethtool};
-
-/// A new MTU resets many NICs, so a network manager that insists on its own is not fought harder.
-const MTU_PAUSE: Duration = Duration::from_secs(60);
+use super::xdp;
+use crate::config::Config;
+use crate::datapath::{Datapath, Hook, Pins, Role};
+use crate::driver::Driver;
+use crate::os::{Address, Link, LinkFlags, Netlink, PacketSocket};
 
 /// A NIC that runs our program.
 pub struct Claimed {
     pub link: Link,
+    pub driver: Driver,
+    /// Whether it has only just become a rail, and so carries nothing of ours yet.
+    pub is_new: bool,
     pub hook: Hook,
     /// `Err` tells why XDP is not in use.
     pub xdp: Result<(), String>,
     pub socket: PacketSocket,
     has_address: bool,
-    /// The config's, when the NIC was last set up.
-    configured: (Xdp, Option<u32>),
-    /// When its MTU may be repaired again.
-    mtu_due: Moment,
 }
 
 /// What claiming a NIC works with.
@@ -55,18 +50,10 @@ impl Claimed {
         is_tagged: bool,
         tools: &mut Tools,
     ) -> Result<Self> {
-        let mut link = link.clone();
+        let link = link.clone();
         let index = link.index;
         let is_first = !tools.journal.nics.contains_key(&index);
         tools.journal.update_nic(index, |_| {})?;
-
-        let configured = (tools.config.xdp, tools.wanted_mtu);
-        let unchanged = held.as_ref().filter(|nic| nic.configured == configured);
-        let mut mtu_due = unchanged.map_or_else(Moment::default, |nic| nic.mtu_due);
-        if now() >= mtu_due && raise_mtu(&mut link, tools)? && unchanged.is_some() {
-            mtu_due = now() + MTU_PAUSE;
-            tools.repairs.push(format!("the MTU of {}", link.name));
-        }
 
         let note_qdisc = || {
             tools
@@ -80,14 +67,10 @@ impl Claimed {
         if attached.anew && held.is_some() {
             tools.repairs.push(format!("the program on {}", link.name));
         }
-        // Asking a driver for XDP can reset the NIC, so a refusal stands while its grounds do.
-        let grounds = |link: &Link| (link.mtu, link.xdp_program);
-        let xdp = match unchanged {
-            Some(nic) if nic.xdp.is_err() && grounds(&nic.link) == grounds(&link) => {
-                nic.xdp.clone()
-            }
-            _ => choose_xdp(&link, tools),
-        };
+        let driver = (held.as_ref()).map_or_else(|| Driver::of(&link), |nic| nic.driver.clone());
+        if held.is_none() {
+            xdp::adopt(&link, &driver, tools)?;
+        }
 
         let mut flags = open_filters(&link, number, is_tagged, tools)?;
         // A rail that is taken down later was taken down on purpose.
@@ -107,14 +90,24 @@ impl Claimed {
         };
         let is_own = |address: &Address| address.device == index && address.net.addr().is_ipv4();
         Ok(Self {
+            xdp: xdp::mode(&link, &driver, tools),
             link,
+            driver,
+            is_new: is_first,
             hook: attached.hook,
-            xdp,
             socket,
             has_address: tools.addresses.iter().any(is_own),
-            configured,
-            mtu_due,
         })
+    }
+
+    /// After a change that may have reset the NIC.
+    pub fn look_again(&mut self, tools: &mut Tools) -> Result<()> {
+        let mut links = tools.netlink.links()?.into_iter();
+        if let Some(link) = links.find(|link| link.index == self.link.index) {
+            self.link = link;
+        }
+        self.xdp = xdp::mode(&self.link, &self.driver, tools);
+        Ok(())
     }
 
     /// For the NIC's entry in the kernel's table of rails.
@@ -124,22 +117,6 @@ impl Claimed {
         let sends = self.link.kind.as_deref() != Some("veth");
         (u8::from(self.has_address) * Rail::HAS_ADDRESS) | (u8::from(sends) * Rail::XDP_SENDS)
     }
-}
-
-/// Raises the NIC's MTU to the config's, and tells whether it was lower.
-fn raise_mtu(link: &mut Link, tools: &mut Tools) -> Result<bool> {
-    let Some(mtu) = tools.wanted_mtu.filter(|&mtu| link.mtu < mtu) else {
-        return Ok(false);
-    };
-    tools.journal.update_nic(link.index, |changes| {
-        changes.earlier_mtu.get_or_insert(link.mtu);
-    })?;
-    tools
-        .netlink
-        .set_mtu(link.index, mtu)
-        .with_context(|| format!("the NIC refuses an MTU of {mtu}: lower `mtu` in the config"))?;
-    link.mtu = mtu;
-    Ok(true)
 }
 
 /// Makes the NIC's hardware filters pass our MACs, in a way that outlasts the daemon, and returns
@@ -183,36 +160,4 @@ fn set_flags(link: &Link, wanted: LinkFlags, tools: &mut Tools) -> Result<bool> 
         .journal
         .update_nic(link.index, |changes| changes.flags &= !off.bits())?;
     Ok(on.intersects(ours))
-}
-
-/// Attaches or detaches XDP as the config and the NIC ask. A refusal costs nothing but speed.
-fn choose_xdp(link: &Link, tools: &mut Tools) -> Result<(), String> {
-    // These build an skb anyway, or give up receive offloads for XDP, and run slower with it.
-    const VIRTUAL: [&str; 7] = [
-        "virtio_net",
-        "vmxnet3",
-        "hv_netvsc",
-        "vif",
-        "ena",
-        "gve",
-        "tun",
-    ];
-    let is_virtual = || {
-        link.kind.is_some()
-            || ethtool::driver(&link.name)
-                .is_none_or(|driver| VIRTUAL.contains(&driver.name.as_str()))
-    };
-    let reason = match tools.config.xdp {
-        Xdp::Off => "xdp = \"off\"",
-        Xdp::Auto if is_virtual() => "XDP would slow a virtual NIC",
-        Xdp::Auto if ethtool::has_lro(&link.name) => "XDP would turn off the NIC's LRO",
-        Xdp::Auto | Xdp::On => {
-            return tools
-                .datapath
-                .attach_xdp(link)
-                .map_err(|error| format!("{error:#}"));
-        }
-    };
-    Err(datapath::detach_xdp(tools.pins, link.index)
-        .map_or_else(|error| format!("{error:#}"), |()| reason.into()))
 }

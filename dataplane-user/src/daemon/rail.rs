@@ -19,9 +19,12 @@ pub struct ManagedRail {
     /// Set while a reload empties the rail, or some of its VLANs, before removing them.
     is_leaving: bool,
     leaving_vlans: Vec<Option<VlanId>>,
+    /// Set while it is drained for a change that can reset its NIC.
+    is_resting: bool,
     nic: Option<Claimed>,
     trouble: Option<String>,
-    /// The permanent MAC of the first NIC that it had, which is preferred whatever its name.
+    /// The permanent MAC of the first NIC that it had, which is preferred whatever its name. A
+    /// device that only borrows its MAC from the one under it has none.
     identity: Option<Mac>,
     /// The last one that the NIC reported, which it does not without carrier.
     speed: Option<Rate>,
@@ -34,6 +37,7 @@ impl ManagedRail {
             setup,
             is_leaving: false,
             leaving_vlans: Vec::new(),
+            is_resting: false,
             nic: None,
             trouble: None,
             identity: None,
@@ -51,6 +55,30 @@ impl ManagedRail {
 
     pub fn nic(&self) -> Option<&Claimed> {
         self.nic.as_ref()
+    }
+
+    pub fn nic_mut(&mut self) -> Option<&mut Claimed> {
+        self.nic.as_mut()
+    }
+
+    pub fn has_carrier(&self) -> bool {
+        self.nic.as_ref().is_some_and(|nic| nic.link.has_carrier())
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving
+    }
+
+    pub fn set_resting(&mut self, is_resting: bool) {
+        self.is_resting = is_resting;
+    }
+
+    pub fn why_drained(&self) -> &'static str {
+        if self.is_resting {
+            "drained for a change that can reset its NIC"
+        } else {
+            "drained"
+        }
     }
 
     /// Why there is no NIC.
@@ -81,7 +109,7 @@ impl ManagedRail {
     }
 
     /// The NIC that the rail should have now: its own one under any name, or else the one named.
-    pub fn choose<'a>(&self, links: &'a [Link]) -> Result<&'a Link> {
+    fn choose<'a>(&self, links: &'a [Link]) -> Result<&'a Link> {
         let own = links
             .iter()
             .filter(|link| self.identity.is_some_and(|mac| has_mac(link, mac)));
@@ -122,7 +150,8 @@ impl ManagedRail {
             .chain(&self.leaving_vlans)
             .any(Option::is_some);
         self.nic = Some(Claimed::take(link, held, self.number, is_tagged, tools)?);
-        self.identity.get_or_insert(link.permanent_mac);
+        let own = Some(link.permanent_mac).filter(|&mac| has_mac(link, mac));
+        self.identity = self.identity.or(own);
         self.speed = ethtool::speed(&link.name).or(self.speed);
         Ok(unseen_flaps)
     }
@@ -156,9 +185,10 @@ impl ManagedRail {
     }
 
     pub fn describe(&self, journal: &Record) -> LocalRail {
-        let condition = if self.nic.as_ref().is_none_or(|nic| !nic.link.has_carrier()) {
+        let condition = if !self.has_carrier() {
             Condition::NoCarrier
-        } else if self.is_leaving || journal.drained_rails.contains(&self.number) {
+        } else if self.is_leaving || self.is_resting || journal.drained_rails.contains(&self.number)
+        {
             Condition::Drained
         } else {
             Condition::Up

@@ -33,6 +33,12 @@ pub struct Batch {
 /// A new config's rails, each with the number of the rail that it already is.
 pub struct Matched(Vec<(RailSetup, Option<u8>)>);
 
+impl Matched {
+    pub fn keeps(&self, rail: u8) -> bool {
+        self.0.iter().any(|&(_, number)| number == Some(rail))
+    }
+}
+
 impl Rails {
     /// A rail's number is part of its MAC. It keeps the one that it has in the maps, and otherwise
     /// gets one by the order of the NICs' own MACs, so that the order of the config does not matter.
@@ -48,7 +54,8 @@ impl Rails {
         order.sort_by_key(|&place| {
             (
                 nics[place].is_none(),
-                nics[place].map(|link| link.permanent_mac),
+                // VLAN devices of one NIC all have its MAC.
+                nics[place].map(|link| (link.permanent_mac, &link.name)),
             )
         });
         for place in order {
@@ -66,6 +73,10 @@ impl Rails {
 
     pub fn iter(&self) -> impl Iterator<Item = &ManagedRail> {
         self.0.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut ManagedRail> {
+        self.0.iter_mut()
     }
 
     /// The NICs that the rails have.
@@ -125,7 +136,7 @@ impl Rails {
                     (State::Up, "no longer drained".into())
                 }
                 Condition::Up => (State::Up, "has carrier".into()),
-                Condition::Drained => (State::Drained, "drained".into()),
+                Condition::Drained => (State::Drained, rail.why_drained().into()),
                 Condition::NoCarrier => (State::Down, rail.why_down()),
             };
             Some(Event {
@@ -173,18 +184,22 @@ impl Rails {
         Ok(Matched(matched))
     }
 
-    /// Adds the new rails. Those that are no longer wanted stay, drained, until they are empty.
-    pub fn replace(&mut self, Matched(wanted): Matched) {
+    /// Adds the new rails, and returns their numbers. Those that are no longer wanted stay, drained,
+    /// until they are empty.
+    pub fn replace(&mut self, Matched(wanted): Matched) -> Vec<u8> {
         self.0.iter_mut().for_each(ManagedRail::start_leaving);
+        let mut added = Vec::new();
         for (setup, number) in wanted {
             if let Some(rail) = self.0.iter_mut().find(|rail| Some(rail.number()) == number) {
                 rail.stay_as(setup);
             } else {
                 let free = (0..).find(|&number| self.iter().all(|rail| rail.number() != number));
-                self.0
-                    .push(ManagedRail::new(free.expect("one is free"), setup));
+                let number = free.expect("one is free");
+                self.0.push(ManagedRail::new(number, setup));
+                added.push(number);
             }
         }
+        added
     }
 
     /// Returns the numbers of the rails that have gone.

@@ -16,7 +16,7 @@ use super::neighbours::Neighbours;
 use super::rails::Rails;
 use super::routes::Routes;
 use super::waiting::Waiting;
-use super::{Daemon, RECONCILE_PERIOD, lookup, now, teardown};
+use super::{Daemon, Presence, RECONCILE_PERIOD, lookup, now, teardown};
 use crate::config::{Setup, Source, Xdp};
 use crate::control::{self, Call};
 use crate::datapath::{self, Datapath, Pins};
@@ -29,7 +29,7 @@ pub fn start(
     source: Source,
     netlink: Netlink,
     calls: mpsc::Sender<Call>,
-) -> Result<(Daemon, Lock, control::Server)> {
+) -> Result<Daemon> {
     let config = source.load()?;
     let version = datapath::check_kernel()?;
     datapath::check_privileges()?;
@@ -41,7 +41,7 @@ pub fn start(
 
     let pins = Pins::of(node);
     let name = &node.interface;
-    let Some(lock) = Lock::take(node, Some(&pins))? else {
+    let Some(lock) = Lock::take(node, &pins)? else {
         bail!(
             "another daemon is already running for {name}: stop it first, or use `braid reload` \
              to change its config"
@@ -58,12 +58,17 @@ pub fn start(
     let build = || {
         let history = History::default();
         let control = control::serve(node, calls.clone(), history.sender())?;
-        let configuration = Configuration::new(source, setup, calls)?;
+        let configuration = Configuration::new(source, setup, calls);
         let setup = configuration.setup();
-        let mut journal = Journal::open(node)?;
+        let (mut journal, damage) = Journal::open(node);
+        if let Some(error) = damage {
+            tracing::warn!("{error:#}; `braid down` will not restore the NICs' flags and MTUs");
+        }
         journal.update(|record| record.made_dirs.extend(lock.made.iter().cloned()))?;
         let mut datapath = Datapath::load(pins.clone(), setup.config.max_peers)?;
-        datapath.forward_logs()?;
+        if let Err(error) = datapath.forward_logs() {
+            tracing::warn!("cannot read the kernel programs' log: {error:#}");
+        }
 
         let kernel = Kernel::new(datapath)?;
         let settings = kernel.settings();
@@ -78,16 +83,28 @@ pub fn start(
         let rails = Rails::number(&setup.rails, &nics, &store.with_numbers(*settings, &nics));
         let (interface, routes) = (Interface::new(name, mac, store), Routes::new(version));
         let machine = Machine::new(node, epoch, netlink, journal, interface, rails, routes);
-        let daemon = take_over(configuration, machine, kernel, history)?;
+        let presence = Presence {
+            node: node.clone(),
+            control,
+            lock: lock.clone(),
+        };
+        let mut daemon = take_over(configuration, machine, kernel, history, presence)?;
+        // A dataplane that runs already is better off with a daemon that has complaints than without.
+        if let Err(error) = daemon.reconcile(false)
+            && !is_adopted
+        {
+            return Err(error);
+        }
+        daemon.repair(false);
         let rails = daemon.machine.rails().names();
         tracing::info!(
             "{} {name} ({mac}) on {rails}",
             if is_adopted { "adopted" } else { "created" }
         );
-        anyhow::Ok((daemon, control))
+        anyhow::Ok(daemon)
     };
     match build() {
-        Ok((daemon, control)) => Ok((daemon, lock, control)),
+        Ok(daemon) => Ok(daemon),
         Err(error) if is_running => Err(error),
         Err(error) => match teardown::remove_all(node, lock) {
             Ok(()) => Err(error),
@@ -115,10 +132,11 @@ fn take_over(
     mut machine: Machine,
     mut kernel: Kernel,
     history: History,
+    presence: Presence,
 ) -> Result<Daemon> {
     let setup = configuration.setup();
-    let survey = machine.claim(kernel.datapath(), &setup.config)?;
-    check_rails(machine.rails(), &survey.links, setup.config.xdp)?;
+    drop(machine.claim(kernel.datapath(), &setup.config)?);
+    check_rails(machine.rails(), setup.config.xdp)?;
     kernel.datapath().commit()?;
     let (local, maps) = (machine.local(setup), kernel.maps());
     let (network, actions) = Network::start(now(), local, &maps.lanes(), &maps.peers());
@@ -131,19 +149,22 @@ fn take_over(
         announce_again: Moment::NEVER,
         history,
         waiting: Waiting::default(),
+        reload: None,
+        presence,
         next_reconcile: now() + RECONCILE_PERIOD,
     };
     daemon.carry_out(actions);
-    daemon.reconcile(false)?;
     Ok(daemon)
 }
 
-fn check_rails(rails: &Rails, links: &[Link], xdp: Xdp) -> Result<()> {
+fn check_rails(rails: &Rails, xdp: Xdp) -> Result<()> {
+    let has_none = rails.links().next().is_none();
     for rail in rails.iter() {
         let name = rail.name();
         match (rail.trouble(), rail.nic().map(|nic| &nic.xdp)) {
-            // A NIC that is there and cannot be used is a mistake to be told now.
-            (Some(trouble), _) if rail.choose(links).is_ok() => bail!("rail {name}: {trouble}"),
+            (Some(trouble), _) if has_none || rail.setup().required => {
+                bail!("rail {name}: {trouble}")
+            }
             (Some(trouble), _) => {
                 tracing::warn!("rail {name}: {trouble}; running without it for now");
             }

@@ -35,7 +35,13 @@ pub fn snapshot(daemon: &Daemon, with_memory: bool) -> Result<Snapshot> {
             .map(|(rail, described)| describe_rail(daemon, rail, &described.info, &peers))
             .collect::<Result<_>>()?,
         peers,
-        warnings: [network.warnings(now()), machine.warnings(), of_gateways].concat(),
+        warnings: [
+            daemon.history.complaints(),
+            network.warnings(now()),
+            machine.warnings(),
+            of_gateways,
+        ]
+        .concat(),
         gateways,
         drops: kernel.drops()?,
         activity: maps.activity()?,
@@ -58,7 +64,7 @@ fn describe_rail(
     let is_cut = !works(true) && works(false) && paths().any(|path| path.rail == device);
     let (state, reason) = match info.condition {
         Condition::NoCarrier => (State::Down, Some(rail.why_down())),
-        Condition::Drained => (State::Drained, Some("drained".into())),
+        Condition::Drained => (State::Drained, Some(rail.why_drained().into())),
         Condition::Up if is_cut => (
             State::Down,
             Some("has carrier, but no peer answers on it".into()),

@@ -9,12 +9,14 @@ use crate::control::Reply;
 use crate::health::Moment;
 
 /// How long peers get to hear all three hellos that announce a drain, and to empty their queues.
-const EMPTYING: Duration = Duration::from_millis(700);
+pub const EMPTYING: Duration = Duration::from_millis(700);
+
+pub type Client = oneshot::Sender<Result<Reply>>;
 
 #[derive(Default)]
 pub struct Waiting {
     until: Option<Moment>,
-    clients: Vec<oneshot::Sender<Result<Reply>>>,
+    clients: Vec<Client>,
 }
 
 impl Waiting {
@@ -23,7 +25,7 @@ impl Waiting {
         self.until = Some(now + EMPTYING);
     }
 
-    pub fn add(&mut self, client: oneshot::Sender<Result<Reply>>) {
+    pub fn add(&mut self, client: Client) {
         self.clients.push(client);
     }
 

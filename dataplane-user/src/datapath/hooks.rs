@@ -1,12 +1,9 @@
 //! Attaches the programs to devices. Attaching again replaces the program in place, so that no
 //! packet meets an empty hook, and is cheap enough to serve as the check that it is still there.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
-use aya::programs::links::{FdLink, Link as _, PinnedLink};
+use aya::programs::links::{FdLink, Link as _};
 use aya::programs::tc::{NlOptions, SchedClassifierLink, TcAttachOptions, TcHandle};
-use aya::programs::xdp::XdpLink;
 use aya::programs::{
     LinkOrder, SchedClassifier, TcAttachType, XdpMode, loaded_links, loaded_programs,
 };
@@ -88,10 +85,6 @@ pub(super) fn hook_for(direction: Direction) -> (TcAttachType, LinkOrder) {
     }
 }
 
-fn pinned(pin: &Path) -> Option<FdLink> {
-    PinnedLink::from_pin(pin).ok().map(FdLink::from)
-}
-
 pub(super) fn is_our_filter(filter: &Filter) -> bool {
     filter.handle == u32::from(HANDLE) && filter.kind == "bpf"
 }
@@ -142,11 +135,9 @@ impl Datapath {
         let pin = self.pins.link(name, device.index);
         let program = classifier(&mut self.ebpf, name);
 
-        // The update fails if the link has lost its device, or was detached by hand.
-        if let Some(link) = pinned(&pin)
-            && let Ok(id) = program.attach_to_link(link.try_into()?)
+        if let Some(link) = self.held.link(&pin)
+            && link.replace_program(program.fd()?).is_ok()
         {
-            program.take_link(id)?;
             return Ok(Attached {
                 hook: Hook::Tcx,
                 anew: false,
@@ -177,6 +168,7 @@ impl Datapath {
             program.attach_with_options(&device.name, attach_type, TcAttachOptions::TcxOrder(order))
         {
             FdLink::try_from(program.take_link(id)?)?.pin(&pin)?;
+            self.held.link(&pin);
             return Ok(Attached {
                 hook: Hook::Tcx,
                 anew: true,
@@ -219,25 +211,26 @@ impl Datapath {
         })
     }
 
+    pub fn has_xdp(&mut self, device: u32) -> bool {
+        self.held.link(&self.pins.link(XDP, device)).is_some()
+    }
+
     /// Attaches in the driver, and never generically, which is slower than no XDP at all.
     pub fn attach_xdp(&mut self, device: &Link) -> Result<()> {
-        let pin = self.pins.link(XDP, device.index);
-        let program = self.xdp()?;
-        if let Some(link) = pinned(&pin)
-            && let Ok(id) = program.attach_to_link(XdpLink::try_from(link)?)
-        {
-            program.take_link(id)?;
-            return Ok(());
+        let (pin, fd) = (
+            self.pins.link(XDP, device.index),
+            self.xdp()?.fd()?.try_clone()?,
+        );
+        if let Some(link) = self.held.link(&pin) {
+            return link.replace_program(&fd).context("the driver refused XDP");
         }
         sys::remove_link(&pin)?;
-        anyhow::ensure!(
-            device.xdp_program.is_none(),
-            "another XDP program is attached"
-        );
+        let program = self.xdp()?;
         let id = program
             .attach_to_if_index(device.index, XdpMode::Driver)
             .context("the driver refused XDP")?;
         FdLink::try_from(program.take_link(id)?)?.pin(&pin)?;
+        self.held.link(&pin);
         Ok(())
     }
 }
@@ -274,27 +267,29 @@ pub fn is_attached(netlink: &Netlink, device: &Link, direction: Direction) -> Re
         || our_filter(netlink, device, direction)?.is_some())
 }
 
-/// Removes our programs from a rail. If the pins are hidden, as they are under `ip netns exec`,
-/// its programs are removed from every device of the node, since a link does not tell whose it is.
+/// Removes our programs from a rail, even if the pins are gone, or hidden as they are under
+/// `ip netns exec`. Returns the first failure, having tried all.
 pub fn detach(pins: &Pins, netlink: &Netlink, index: u32, device: Option<&Link>) -> Result<()> {
+    let pinned = [INGRESS, XDP].map(|name| sys::remove_link(&pins.link(name, index)));
+    let pinned = pinned.into_iter().try_for_each(|it| Ok(it?));
+    let Some(device) = device else { return pinned };
     let direction = Role::Rail.direction();
     let (attach_type, _) = hook_for(direction);
-    sys::remove_link(&pins.link(INGRESS, index))?;
-    detach_xdp(pins, index)?;
-    let Some(device) = device else { return Ok(()) };
-    if let Some(filter) = our_filter(netlink, device, direction)? {
-        SchedClassifierLink::attached(&device.name, attach_type, filter.priority, HANDLE, None)?
-            .detach()?;
-    }
-    if !pins.has_maps() {
-        let programs = linked_programs(device, direction);
-        for link in loaded_links()
-            .take_while(|_| !programs.is_empty())
-            .flatten()
-            .filter(|link| programs.contains(&link.program_id()))
-        {
-            sys::detach_link(link.id())?;
+    let remove_filter = || {
+        if let Some(Filter { priority, .. }) = our_filter(netlink, device, direction)? {
+            SchedClassifierLink::attached(&device.name, attach_type, priority, HANDLE, None)?
+                .detach()?;
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    let programs = linked_programs(device, direction);
+    let links = loaded_links()
+        .take_while(|_| !programs.is_empty())
+        .flatten();
+    let unpinned = links
+        .filter(|link| programs.contains(&link.program_id()))
+        .filter_map(|link| sys::Object::link_by_id(link.id()).ok())
+        .filter(|link| link.device() == Some(index))
+        .try_for_each(|link| Ok(link.detach()?));
+    pinned.and(unpinned).and(remove_filter())
 }

@@ -12,7 +12,9 @@ use aya_obj::{EbpfSectionKind, Object};
 use braid_maps::LAYOUT_VERSION;
 
 use super::sys::RawMap;
-use super::{OBJECT, Pins, layout1};
+use super::{OBJECT, Pins, XDP, layout1};
+
+const SETTINGS: &str = "settings";
 
 const REFUSAL: &str = "the running dataplane is left as it is: start the release that \
     made it, or run `braid down` first";
@@ -27,6 +29,9 @@ pub struct Migration {
     copied: Vec<String>,
     /// Maps that start empty beside those of layout 1, in the order in which they replace them.
     converted: Vec<String>,
+    /// Whether the old XDP programs are to be made idle, since some drivers reset the NIC to replace
+    /// one. They keep the old settings, in which they then find no rail.
+    idles_xdp: bool,
 }
 
 impl Migration {
@@ -38,6 +43,7 @@ impl Migration {
             kept: Vec::new(),
             copied: Vec::new(),
             converted: Vec::new(),
+            idles_xdp: false,
         };
         if layout1::is_in(&pins.maps()) {
             // The first few are there only if an upgrade did not finish.
@@ -82,6 +88,15 @@ impl Migration {
             }
             .push(name);
         }
+        let is_shared = |name: &String| pins.maps().join(name).exists();
+        let shares_all = migration.copied.is_empty()
+            && !migration.converts()
+            && migration.kept.iter().all(is_shared);
+        migration.idles_xdp = !shares_all && pins.has_maps() && !pins.links_of(XDP).is_empty();
+        if migration.idles_xdp {
+            let settings = migration.kept.extract_if(.., |name| name == SETTINGS);
+            migration.copied.extend(settings);
+        }
         migration.clear()?;
         for dir in [pins.maps(), pins.links(), pins.migrating()] {
             fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
@@ -99,6 +114,12 @@ impl Migration {
             (self.copied.iter().chain(&self.converted))
                 .map(|name| (name.as_str(), self.pins.migrating().join(name))),
         )
+    }
+
+    /// The kernel's id of the settings that the new programs use.
+    pub fn settings_id(&self) -> Result<u32> {
+        let pin = self.pin_paths().find(|&(name, _)| name == SETTINGS);
+        Ok(MapInfo::from_pin(pin.expect("the object has it").1)?.id())
     }
 
     /// Whether the pinned maps are of layout 1, whose peers the caller must carry over.
@@ -128,6 +149,9 @@ impl Migration {
     }
 
     pub fn commit(&mut self) -> Result<()> {
+        let old_settings = std::mem::take(&mut self.idles_xdp)
+            .then(|| RawMap::open(&self.pins.maps().join(SETTINGS)))
+            .transpose()?;
         let removed = self.pins.maps().join(layout1::REMOVED);
         if removed.exists() {
             fs::remove_file(removed)?;
@@ -138,6 +162,9 @@ impl Migration {
                 self.pins.maps().join(&name),
             )?;
             tracing::info!("migrated the map {name}");
+        }
+        if let Some(old) = old_settings {
+            old.insert(&0_u32.to_ne_bytes(), &old.blank_value())?;
         }
         self.clear()
     }
@@ -162,7 +189,7 @@ fn check_version(pins: &Pins) -> Result<()> {
     if !pins.has_maps() {
         return Ok(());
     }
-    let settings = RawMap::open(&pins.maps().join("settings"))?;
+    let settings = RawMap::open(&pins.maps().join(SETTINGS))?;
     let version = settings
         .entries()
         .find_map(|(_, value)| value.first_chunk().copied())

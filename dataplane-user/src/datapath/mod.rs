@@ -26,6 +26,7 @@ pub use self::inspect::{Hooked, chain, has_tcx, try_programs};
 pub use self::maps::Maps;
 pub use self::memory::MAPS_BY_PEER;
 use self::migrate::Migration;
+use self::pins::Held;
 pub use self::pins::Pins;
 pub use self::preflight::{check_bpffs, check_kernel, check_privileges};
 
@@ -49,7 +50,9 @@ pub struct Datapath {
     pub maps: Maps,
     ebpf: Ebpf,
     pins: Pins,
+    held: Held,
     migration: Migration,
+    maps_id: u32,
 }
 
 impl Datapath {
@@ -105,13 +108,26 @@ impl Datapath {
             maps,
             ebpf,
             pins,
+            held: Held::default(),
+            maps_id: migration.settings_id()?,
             migration,
         })
     }
 
     /// Makes migrated maps the pinned ones. Call it once every hook runs the new programs.
     pub fn commit(&mut self) -> Result<()> {
-        self.migration.commit()
+        self.migration.commit()?;
+        self.held.hold_maps(&self.pins)
+    }
+
+    /// Pins again whatever has lost its pin, and tells whether anything had.
+    pub fn restore_pins(&mut self) -> Result<bool> {
+        self.held.restore(&self.pins)
+    }
+
+    /// Names the maps. An XDP program that was attached under another name has been made idle.
+    pub fn maps_id(&self) -> u32 {
+        self.maps_id
     }
 
     /// Forwards what the kernel programs log, for as long as the runtime lives.

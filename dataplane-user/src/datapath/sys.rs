@@ -1,4 +1,4 @@
-//! The few BPF commands that aya does not offer: detaching a link, and maps of unknown types.
+//! The few BPF commands that aya does not offer: on links, pins and maps of any type.
 
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
@@ -28,27 +28,74 @@ unsafe fn bpf<const WORDS: usize>(command: bpf_cmd, mut words: [u64; WORDS]) -> 
     Ok(Errno::result(result)? as i32)
 }
 
-/// Detaches now. Removing the pin alone would leave the program running for a while longer.
-pub fn remove_link(pin: &Path) -> io::Result<()> {
-    let path = CString::new(pin.as_os_str().as_bytes())?;
-    // SAFETY: the command reads a string, and returns a new descriptor.
-    match unsafe {
-        bpf(bpf_cmd::BPF_OBJ_GET, [path.as_ptr() as u64]).map(|fd| OwnedFd::from_raw_fd(fd))
-    } {
-        Ok(link) => detach(&link).and_then(|()| fs::remove_file(pin)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error),
+/// A map or a link, which lives at least as long as this.
+pub struct Object(OwnedFd);
+
+impl Object {
+    /// `None` if there is no such pin.
+    pub fn open(pin: &Path) -> io::Result<Option<Self>> {
+        let path = CString::new(pin.as_os_str().as_bytes())?;
+        // SAFETY: the command reads a string, and returns a new descriptor.
+        match unsafe {
+            bpf(bpf_cmd::BPF_OBJ_GET, [path.as_ptr() as u64]).map(|fd| OwnedFd::from_raw_fd(fd))
+        } {
+            Ok(fd) => Ok(Some(Self(fd))),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR)) => {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn link_by_id(id: u32) -> io::Result<Self> {
+        // SAFETY: the command takes no pointer, and returns a new descriptor.
+        let fd = unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_LINK_GET_FD_BY_ID, [id.into()])?) };
+        Ok(Self(fd))
+    }
+
+    pub fn pin(&self, pin: &Path) -> io::Result<()> {
+        let path = CString::new(pin.as_os_str().as_bytes())?;
+        // SAFETY: the command reads a string.
+        unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, [path.as_ptr() as u64, self.with(0)]) }.map(drop)
+    }
+
+    /// The index of a link's device. `None` once the link is detached, or the device has gone.
+    pub fn device(&self) -> Option<u32> {
+        // The start of `struct bpf_link_info`, which ends in what the link is attached to.
+        let mut info = [0_u32; 5];
+        let words = [
+            self.with(size_of_val(&info) as u32),
+            info.as_mut_ptr() as u64,
+        ];
+        // SAFETY: the command writes at most the length that it is given.
+        unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, words) }.ok()?;
+        Some(info[4]).filter(|&index| index != 0)
+    }
+
+    /// Makes a link run another program. If it runs that one already, no driver is asked.
+    pub fn replace_program(&self, program: impl AsFd) -> io::Result<()> {
+        let program = program.as_fd().as_raw_fd() as u32;
+        // SAFETY: the command takes no pointer.
+        unsafe { bpf(bpf_cmd::BPF_LINK_UPDATE, [self.with(program)]) }.map(drop)
+    }
+
+    pub fn detach(&self) -> io::Result<()> {
+        // SAFETY: the command takes no pointer.
+        unsafe { bpf(bpf_cmd::BPF_LINK_DETACH, [self.with(0)]) }.map(drop)
+    }
+
+    /// A word that holds the descriptor, and then `next`.
+    fn with(&self, next: u32) -> u64 {
+        bytemuck::cast([self.0.as_raw_fd() as u32, next])
     }
 }
 
-pub fn detach_link(id: u32) -> io::Result<()> {
-    // SAFETY: the command takes no pointer, and returns a new descriptor.
-    detach(&unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_LINK_GET_FD_BY_ID, [id.into()])?) })
-}
-
-fn detach(link: &OwnedFd) -> io::Result<()> {
-    // SAFETY: the command takes no pointer.
-    unsafe { bpf(bpf_cmd::BPF_LINK_DETACH, [link.as_raw_fd() as u64]) }.map(drop)
+/// Detaches now. Removing the pin alone would leave the program running while anybody holds it.
+pub fn remove_link(pin: &Path) -> io::Result<()> {
+    match Object::open(pin)? {
+        Some(link) => link.detach().and_then(|()| fs::remove_file(pin)),
+        None => Ok(()),
+    }
 }
 
 /// A map whose keys and values are just bytes.

@@ -1,5 +1,6 @@
 //! Looks for what keeps Braid from working, or from working well. It changes nothing.
 
+mod filters;
 mod kernel;
 mod managers;
 mod nics;
@@ -96,7 +97,8 @@ pub fn examine(node: &Node, source: &Source) -> Result<Vec<(&'static str, Outcom
             if !devices.rails.is_empty() {
                 report.extend([
                     ("offloads", nics::offloads(&devices)),
-                    ("MTU", nics::mtus(&devices, mtu)),
+                    ("MTU", nics::mtus(&devices, &links, mtu)),
+                    ("filters", filters::examine(&devices, snapshot.as_ref())),
                     (
                         "addresses",
                         nics::addresses(&devices, &netlink.addresses()?),

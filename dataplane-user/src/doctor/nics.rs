@@ -3,8 +3,8 @@
 use super::{Devices, Finding, Outcome};
 use crate::config::Nic;
 use crate::daemon;
-use crate::os::ethtool::Offload;
-use crate::os::{Address, Link};
+use crate::driver::{self, Driver};
+use crate::os::{Address, Link, ethtool};
 use crate::report::text::some_of;
 
 pub fn find<'a>(nics: &[Nic], links: &'a [Link]) -> (Vec<&'a Link>, Outcome) {
@@ -39,15 +39,10 @@ pub fn find<'a>(nics: &[Nic], links: &'a [Link]) -> (Vec<&'a Link>, Outcome) {
 pub fn offloads(devices: &Devices) -> Outcome {
     let mut findings = Vec::new();
     for link in devices.rails.iter().chain(&devices.interface) {
-        let is_off = |&offload: &Offload| {
-            // A veth has no hardware. Its GRO is off so that it receives whole bursts, or else its
-            // TSO is, so that the other end can merge frames.
-            let is_optional = matches!(offload, Offload::Gro | Offload::Tso);
-            let matters = !is_optional || link.kind.as_deref() != Some("veth");
-            matters && offload.is_on(&link.name).is_ok_and(|is_on| !is_on)
-        };
-        let off = Offload::ALL.into_iter().filter(is_off);
-        let off: Vec<_> = off.map(Offload::name).collect();
+        let driver = Driver::of(link);
+        let off = ethtool::switched_off(&link.name).into_iter().flatten();
+        let off = off.filter(|&offload| !driver.may_keep_off(offload));
+        let off: Vec<_> = off.map(ethtool::Offload::name).collect();
         if !off.is_empty() {
             findings.push(Finding::new(
                 format!(
@@ -66,11 +61,13 @@ pub fn offloads(devices: &Devices) -> Outcome {
 }
 
 /// `wanted` is the MTU that the interface has, or that the config gives it.
-pub fn mtus(devices: &Devices, wanted: Option<u32>) -> Outcome {
+pub fn mtus(devices: &Devices, links: &[Link], wanted: Option<u32>) -> Outcome {
     let mtus = devices.rails.iter().map(|link| link.mtu);
     let (least, most) = (mtus.clone().min().unwrap_or(0), mtus.max().unwrap_or(0));
+    let can_have = |link: &Link, mtu| driver::largest_mtu(link, links) >= mtu;
     if let Some(wanted) = wanted
         && devices.interface.is_none()
+        && devices.rails.iter().all(|link| can_have(link, wanted))
     {
         return Outcome::Fine(format!(
             "the config sets {wanted}, and the daemon raises the rails to it"
@@ -79,13 +76,26 @@ pub fn mtus(devices: &Devices, wanted: Option<u32>) -> Outcome {
     let goal = most
         .min(braid_maps::limits::MAX_MTU)
         .max(wanted.unwrap_or(0));
-    let finding = |Link { name, mtu, .. }: &&Link| {
+    let finding = |&link: &&Link| {
+        let Link { name, mtu, .. } = link;
+        if !can_have(link, goal) {
+            let most = driver::largest_mtu(link, links);
+            return Finding::new(
+                format!("{name} takes an MTU of at most {most}, not {goal}"),
+                format!("use {most} or less, on the other rails and as `mtu` in the config"),
+            );
+        }
         let problem = format!(
             "the MTUs are unequal: {name} has {mtu} where {goal} is in use, and the smallest counts"
         );
-        let remedy = format!(
-            "ip link set {name} mtu {goal}, if its switch allows; or else lower the others to {mtu}"
-        );
+        // The daemon drains a rail before it resets the NIC, and takes XDP out of the way.
+        let raise = match devices.interface {
+            Some(_) if Driver::of(link).resets_for(driver::Change::Mtu) => {
+                format!("put `mtu = {goal}` in the config and run `braid reload`")
+            }
+            _ => format!("ip link set {name} mtu {goal}"),
+        };
+        let remedy = format!("{raise}, if its switch allows; or else lower the others to {mtu}");
         Finding::new(problem, remedy)
     };
     let smaller = devices.rails.iter().filter(|link| link.mtu < goal);

@@ -2,11 +2,12 @@
 
 mod series;
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
@@ -15,12 +16,12 @@ use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, mpsc};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use crate::control::clients::{Clients, Seat};
 use crate::control::{self, Call, Reply, Request};
 
-const CLIENTS: usize = 16;
 const REQUEST_BYTES: usize = 8192;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -34,13 +35,8 @@ impl Drop for Server {
 }
 
 /// Listens on the current runtime.
-pub fn serve(listen: SocketAddr, calls: mpsc::Sender<Call>) -> Result<Server> {
-    let listener = std::net::TcpListener::bind(listen).with_context(|| {
-        format!(
-            "metrics.listen = \"{listen}\": cannot listen; choose a free port on an address of \
-             this node"
-        )
-    })?;
+pub fn serve(listen: SocketAddr, calls: mpsc::Sender<Call>) -> io::Result<Server> {
+    let listener = std::net::TcpListener::bind(listen)?;
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
     Ok(Server(tokio::spawn(accept(listener, calls))))
@@ -49,35 +45,37 @@ pub fn serve(listen: SocketAddr, calls: mpsc::Sender<Call>) -> Result<Server> {
 async fn accept(listener: TcpListener, calls: mpsc::Sender<Call>) {
     // One snapshot at a time, as a large cluster's is megabytes long.
     let calls = Arc::new(Mutex::new(calls));
-    let mut clients = JoinSet::new();
+    let clients = Clients::default();
     loop {
-        tokio::select! {
-            // Failures are not logged, or any client could fill the log.
-            Some(_) = clients.join_next() => {}
-            accepted = listener.accept(), if clients.len() < CLIENTS => match accepted {
-                Ok((stream, _)) => {
-                    let client = serve_client(stream, Arc::clone(&calls));
-                    clients.spawn(timeout(CLIENT_PATIENCE, client));
-                }
-                // Out of descriptors or memory: trying again at once would spin.
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            },
-        }
+        let Ok((stream, from)) = listener.accept().await else {
+            // Out of descriptors or memory: trying again at once would spin.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let serve = |seat| serve_client(stream, seat, Arc::clone(&calls));
+        clients.admit(from.ip(), |seat| timeout(CLIENT_PATIENCE, serve(seat)));
+        // Those who have come are served, however fast others come.
+        tokio::task::yield_now().await;
     }
 }
 
-/// Answers one request, so that no idle connection keeps a scraper waiting for its place.
-async fn serve_client(stream: TcpStream, calls: Arc<Mutex<mpsc::Sender<Call>>>) -> Result<()> {
+/// Answers one request, so that no idle connection holds a place.
+async fn serve_client(
+    stream: TcpStream,
+    seat: Seat<IpAddr>,
+    calls: Arc<Mutex<mpsc::Sender<Call>>>,
+) -> Result<()> {
     let mut http = http1::Builder::new();
     http.keep_alive(false)
         .half_close(true)
         .max_buf_size(REQUEST_BYTES);
-    let service = service_fn(|request| respond(request, &calls));
+    let service = service_fn(|request| respond(request, &seat, &calls));
     Ok(http.serve_connection(TokioIo::new(stream), service).await?)
 }
 
 async fn respond(
     request: hyper::Request<Incoming>,
+    seat: &Seat<IpAddr>,
     calls: &Mutex<mpsc::Sender<Call>>,
 ) -> hyper::http::Result<Response<String>> {
     let (status, body) = match (request.method(), request.uri().path()) {
@@ -87,6 +85,7 @@ async fn respond(
         },
         _ => (StatusCode::NOT_FOUND, "Braid serves GET /metrics\n".into()),
     };
+    seat.hold(body.len());
     let content_type = format!("{}; charset=utf-8", prometheus::TEXT_FORMAT);
     Response::builder()
         .status(status)

@@ -35,12 +35,6 @@ pub fn driver(device: &str) -> Option<Driver> {
     })
 }
 
-/// Whether the NIC merges received segments itself, which attaching XDP turns off.
-pub fn has_lro(device: &str) -> bool {
-    const LRO: u32 = 1 << 15;
-    query(device, GET_FLAGS).is_ok_and(|flags| flags & LRO != 0)
-}
-
 /// Work that the NIC, or the kernel on its behalf, does once for a burst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offload {
@@ -52,7 +46,7 @@ pub enum Offload {
 }
 
 impl Offload {
-    pub const ALL: [Self; 5] = [
+    const ALL: [Self; 5] = [
         Self::Checksum,
         Self::ScatterGather,
         Self::Tso,
@@ -71,16 +65,43 @@ impl Offload {
         }
     }
 
-    pub fn is_on(self, device: &str) -> io::Result<bool> {
-        let command = match self {
-            Self::Checksum => GET_TX_CHECKSUM,
-            Self::ScatterGather => GET_SCATTER_GATHER,
-            Self::Tso => GET_TSO,
-            Self::Gso => GET_GSO,
-            Self::Gro => GET_GRO,
-        };
-        Ok(query(device, command)? != 0)
+    /// The kernel's features, any one of which does the work.
+    fn features(self) -> &'static [&'static str] {
+        match self {
+            Self::Checksum => &["tx-checksum-ipv4", "tx-checksum-ip-generic"],
+            Self::ScatterGather => &["tx-scatter-gather"],
+            Self::Tso => &["tx-tcp-segmentation"],
+            Self::Gso => &["tx-generic-segmentation"],
+            Self::Gro => &["rx-gro"],
+        }
     }
+}
+
+/// The offloads that are off, and that asking would turn on: not those which the NIC lacks, or which
+/// its driver withholds, as some do at a large MTU.
+pub fn switched_off(device: &str) -> io::Result<Vec<Offload>> {
+    let mut features = Features::zeroed();
+    features.count = FEATURE_BLOCKS as u32;
+    let Features { count, blocks } = exchange(device, GET_FEATURES, features)?;
+    // The kernel would write all names, whatever the room for them.
+    if count as usize > FEATURE_BLOCKS {
+        return Err(Errno::EOVERFLOW.into());
+    }
+    let mut strings = FeatureNames::zeroed();
+    strings.set = FEATURE_NAMES;
+    let FeatureNames { names, .. } = exchange(device, GET_STRINGS, strings)?;
+    let has = |offload: Offload, of: fn(&FeatureBlock) -> u32| {
+        let is_its = |name: &[u8; 32]| {
+            let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
+            offload.features().contains(&&*name.to_string_lossy())
+        };
+        let mut bits = (0..names.len()).filter(|&bit| is_its(&names[bit]));
+        bits.any(|bit| of(&blocks[bit / 32]) >> (bit % 32) & 1 != 0)
+    };
+    let is_off = |&offload: &Offload| {
+        has(offload, |it| it.available) && !has(offload, |it| it.requested | it.active)
+    };
+    Ok(Offload::ALL.into_iter().filter(is_off).collect())
 }
 
 /// `struct ethtool_cmd`, after its command number.
@@ -105,22 +126,48 @@ struct DriverInfo {
     _rest: [u8; 64],
 }
 
+/// Of 32 features each. Linux has two.
+const FEATURE_BLOCKS: usize = 4;
+/// `ETH_SS_FEATURES`
+const FEATURE_NAMES: u32 = 4;
+
+/// `struct ethtool_gfeatures`, after its command number.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Features {
+    count: u32,
+    blocks: [FeatureBlock; FEATURE_BLOCKS],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct FeatureBlock {
+    available: u32,
+    requested: u32,
+    active: u32,
+    _never_changed: u32,
+}
+
+/// `struct ethtool_gstrings`, after its command number.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct FeatureNames {
+    set: u32,
+    _count: u32,
+    names: [[u8; 32]; 32 * FEATURE_BLOCKS],
+}
+
 const _: () = assert!(size_of::<Exchange<LinkSettings>>() == 44);
 const _: () = assert!(size_of::<Exchange<DriverInfo>>() == 196);
 
 /// A command's number, with the type of its reply. The ioctl is told no length, and the number
-/// alone decides how much the kernel writes, so the constants below are the only commands.
+/// decides how much the kernel writes, so the constants below are the only commands.
 struct Command<Reply>(u32, PhantomData<Reply>);
 
 const GET_SETTINGS: Command<LinkSettings> = Command(0x01, PhantomData);
 const GET_DRIVER: Command<DriverInfo> = Command(0x03, PhantomData);
-// These take a `struct ethtool_value`, which has one word after the number.
-const GET_TX_CHECKSUM: Command<u32> = Command(0x16, PhantomData);
-const GET_SCATTER_GATHER: Command<u32> = Command(0x18, PhantomData);
-const GET_TSO: Command<u32> = Command(0x1e, PhantomData);
-const GET_GSO: Command<u32> = Command(0x23, PhantomData);
-const GET_FLAGS: Command<u32> = Command(0x25, PhantomData);
-const GET_GRO: Command<u32> = Command(0x2b, PhantomData);
+const GET_STRINGS: Command<FeatureNames> = Command(0x1b, PhantomData);
+const GET_FEATURES: Command<Features> = Command(0x3a, PhantomData);
 
 #[repr(C)]
 struct Exchange<Reply> {
@@ -129,6 +176,11 @@ struct Exchange<Reply> {
 }
 
 fn query<Reply: Pod>(device: &str, command: Command<Reply>) -> io::Result<Reply> {
+    exchange(device, command, Reply::zeroed())
+}
+
+/// For the commands that read a part of their reply first.
+fn exchange<Reply: Pod>(device: &str, command: Command<Reply>, reply: Reply) -> io::Result<Reply> {
     // Cut short, the name could be another device's.
     if device.len() >= libc::IFNAMSIZ {
         return Err(Errno::ENODEV.into());
@@ -137,7 +189,7 @@ fn query<Reply: Pod>(device: &str, command: Command<Reply>) -> io::Result<Reply>
     ifr_name[..device.len()].copy_from_slice(bytemuck::cast_slice(device.as_bytes()));
     let mut exchange = Exchange {
         command: command.0,
-        reply: Reply::zeroed(),
+        reply,
     };
     let mut request = libc::ifreq {
         ifr_name,

@@ -29,6 +29,8 @@ pub struct Link {
     /// The factory's address where there is one, else the present one.
     pub permanent_mac: Mac,
     pub mtu: u32,
+    /// 0 if the driver names none.
+    pub max_mtu: u32,
     /// `Promisc` and `Allmulti` are set only if they were asked for by flag.
     pub flags: LinkFlags,
     /// Whether anything at all, such as a bridge, has made the device promiscuous.
@@ -100,6 +102,7 @@ impl From<LinkMessage> for Link {
                 Attribute::Address(bytes) => link.mac = mac(bytes).unwrap_or_default(),
                 Attribute::PermAddress(bytes) => permanent = mac(bytes),
                 Attribute::Mtu(mtu) => link.mtu = mtu,
+                Attribute::MaxMtu(mtu) => link.max_mtu = mtu,
                 Attribute::GsoMaxSize(size) => link.gso_max_size = size,
                 Attribute::CarrierUpCount(count) => link.carrier_returns = count,
                 Attribute::Promiscuity(count) => link.promiscuous = count > 0,
@@ -270,10 +273,19 @@ impl Netlink {
     }
 
     pub fn withdraw_mac(&self, index: u32, mac: Mac) -> io::Result<()> {
-        unless(
-            libc::ENOENT,
-            self.change(Message::DelNeighbour(filter_entry(index, mac)), 0),
-        )
+        let delete = |state| {
+            let mut entry = filter_entry(index, mac);
+            entry.header.state = state;
+            unless(libc::ENOENT, self.change(Message::DelNeighbour(entry), 0))
+        };
+        // The kernel's own handler insists on the first state, and that of ice refuses it.
+        match delete(NeighbourState::Permanent) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                delete(NeighbourState::None)
+            }
+            // It was never admitted.
+            result => unless(libc::EOPNOTSUPP, result),
+        }
     }
 }
 

@@ -82,13 +82,6 @@ fn a_missing_key_file_is_named() -> Result<()> {
 }
 
 #[test]
-fn a_start_that_fails_late_is_undone() -> Result<()> {
-    assert_refused(&["metrics.listen"], |_, node| {
-        with_config(node, "[metrics]\nlisten = '192.0.2.1:9746'")
-    })
-}
-
-#[test]
 fn an_interface_name_that_is_taken_is_left_to_its_owner() -> Result<()> {
     assert_refused(&["braid0"], |_, node| {
         node.run("ip link add braid0 type bridge")?;

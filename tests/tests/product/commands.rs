@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::outcome::{Outcome, as_nobody};
 
-fn wait_for_health(lab: &Lab, node: &Host, status: i32, words: &str) -> Result<()> {
+pub fn wait_for_health(lab: &Lab, node: &Host, status: i32, words: &str) -> Result<()> {
     lab.wait_until(&format!("health {status} with {words:?}"), || {
         let health = Outcome::of(node.braid_command("health"))?;
         assert_eq!(health.stdout.lines().count(), 1, "{health:?}");
@@ -22,7 +22,7 @@ fn wait_for_health(lab: &Lab, node: &Host, status: i32, words: &str) -> Result<(
 }
 
 /// Runs `change` under many UDP flows in each direction, so that some use every path.
-fn without_loss(a: &Host, b: &Host, change: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn without_loss(a: &Host, b: &Host, change: impl FnOnce() -> Result<()>) -> Result<()> {
     let directions = [(a, b), (b, a)].into_iter().cycle().take(16);
     let period = Duration::from_millis(4);
     let flows = directions

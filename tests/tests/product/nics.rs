@@ -1,84 +1,17 @@
 //! Real drivers, on the emulated NICs of a guest of `cargo xtask vm`.
 
-use std::process::Command;
-
-use anyhow::{Context, Result};
-use braid_lab::{Capture, Cluster, Frame, Host, Lab, Mac, State, Stream, VlanId, stdout_of};
+use anyhow::Result;
+use braid_lab::{Capture, Frame, Host, Lab, Mac, Model, State, Stream, VlanId};
 use braid_tests::braid;
-
-use crate::checks::EXPERIMENT;
 use serde_json::Value;
 
-/// The guest has two cables for each model, with such a NIC on both ends.
-#[derive(Clone, Copy)]
-enum Model {
-    Virtio,
-    E1000,
-}
+use crate::checks::EXPERIMENT;
 
-const RAILS: [&str; 2] = ["eth1", "eth2"];
+const RAILS: [&str; 2] = Model::RAILS;
 const VLAN: u16 = 101;
 
-impl Model {
-    /// Two nodes that are joined by NICs of this model. No daemon runs yet.
-    fn lab(self, mtu: u32, rail_keys: &str) -> Result<Lab> {
-        braid_tests::assert_in_guest();
-        // Loading the driver anew undoes whatever an earlier test did to the NICs.
-        let driver = ["virtio_net", "e1000"][self as usize];
-        run(&format!("modprobe --remove {driver}"))?;
-        run(&format!("modprobe {driver}"))?;
-
-        let rails = RAILS.map(|rail| format!("[[rail]]\ndevice = \"{rail}\"\n{rail_keys}\n"));
-        let lab = Cluster::new(2, 0).config(&rails.concat()).build(braid())?;
-        for (end, host) in lab.hosts().iter().enumerate() {
-            for (cable, rail) in RAILS.iter().enumerate() {
-                let nic = self.device(cable, end)?;
-                run(&format!("ip link set dev {nic} name moving"))?;
-                run(&format!(
-                    "ip link set dev moving netns {}",
-                    host.path().display()
-                ))?;
-                host.run(&format!("ip link set dev moving name {rail}"))?;
-                host.run(&format!("ip link set dev {rail} mtu {mtu} up"))?;
-            }
-        }
-        for (host, rail) in lab
-            .hosts()
-            .iter()
-            .flat_map(|host| RAILS.map(|rail| (host, rail)))
-        {
-            lab.wait_until("a carrier", || Ok(host.link(rail)?["operstate"] == "UP"))?;
-        }
-        Ok(lab)
-    }
-
-    fn device(self, cable: usize, end: usize) -> Result<String> {
-        let mac = format!("52:54:00:{:02x}:{cable:02x}:{end:02x}", self as u8);
-        let links: Vec<Value> = serde_json::from_str(&run("ip -json link")?)?;
-        let link = links.iter().find(|link| link["address"] == mac);
-        let name = link.and_then(|link| link["ifname"].as_str());
-        Ok(name
-            .with_context(|| format!("no NIC has the MAC {mac}"))?
-            .into())
-    }
-}
-
-fn run(line: &str) -> Result<String> {
-    stdout_of(Command::new("env").args(line.split(' ')))
-}
-
-fn start(lab: &Lab) -> Result<()> {
-    let [a, b] = lab.first_hosts();
-    lab.start()?;
-    for rail in RAILS {
-        a.wait_for_paths(b.name(), rail, State::Up)?;
-        b.wait_for_paths(a.name(), rail, State::Up)?;
-    }
-    Ok(())
-}
-
 /// Sends a checked stream until each rail has carried a good part of it.
-fn stripe(from: &Host, to: &Host) -> Result<()> {
+pub fn stripe(from: &Host, to: &Host) -> Result<()> {
     let sent = |rail| anyhow::Ok(from.link(rail)?["stats64"]["tx"]["bytes"].as_u64());
     let stream = Stream::start(from, to)?;
     for rail in RAILS {
@@ -115,7 +48,7 @@ fn admits(from: &Host, to: &Host, destination: Mac, vlan: Option<VlanId>) -> Res
 }
 
 fn hardware_filters_open_for_braid_until_down(model: Model) -> Result<()> {
-    let lab = model.lab(1500, &format!("vlans = [{VLAN}]"))?;
+    let lab = model.lab(braid(), 1500, &format!("vlans = [{VLAN}]"))?;
     let [a, b] = lab.first_hosts();
     // An e1000 filters VLANs only once it has been told of one.
     b.run("ip link add link eth1 name other up type vlan id 7")?;
@@ -128,7 +61,7 @@ fn hardware_filters_open_for_braid_until_down(model: Model) -> Result<()> {
     assert!(is_filtering()?, "this NIC cannot show anything");
     let macs_before = b.run("bridge fdb show dev eth1 self permanent")?;
 
-    start(&lab)?;
+    Model::start(&lab)?;
     stripe(a, b)?;
     a.stop()?;
     b.stop()?;
@@ -143,10 +76,8 @@ fn hardware_filters_open_for_braid_until_down(model: Model) -> Result<()> {
     Ok(())
 }
 
-fn a_stream_outlives_a_nic_that_goes_down(model: Model) -> Result<()> {
-    let lab = model.lab(1500, "")?;
+pub fn outlive_a_cut(lab: &Lab) -> Result<()> {
     let [a, b] = lab.first_hosts();
-    start(&lab)?;
     let stream = Stream::start(a, b)?;
     stream.wait_for_more(500_000)?;
 
@@ -157,7 +88,14 @@ fn a_stream_outlives_a_nic_that_goes_down(model: Model) -> Result<()> {
     stream.finish()?;
 
     b.run("ip link set dev eth1 up")?;
-    a.wait_for_paths(b.name(), "eth1", State::Up)?;
+    Model::wait_until_all_up(lab)
+}
+
+fn a_stream_outlives_a_nic_that_goes_down(model: Model) -> Result<()> {
+    let lab = model.lab(braid(), 1500, "")?;
+    let [a, b] = lab.first_hosts();
+    Model::start(&lab)?;
+    outlive_a_cut(&lab)?;
     stripe(a, b)
 }
 
@@ -187,11 +125,11 @@ fn a_stream_outlives_an_e1000_that_goes_down() -> Result<()> {
 
 /// Asks for XDP, expects `mode` on every rail, and stripes full frames with the MTU unchanged.
 fn xdp_is_asked_for(model: Model, mtu: u32, mode: &str) -> Result<()> {
-    let lab = model.lab(mtu, &format!("vlans = [{VLAN}]"))?;
+    let lab = model.lab(braid(), mtu, &format!("vlans = [{VLAN}]"))?;
     let [a, b] = lab.first_hosts();
     a.configure("xdp = \"on\"")?;
     b.configure("xdp = \"on\"")?;
-    start(&lab)?;
+    Model::start(&lab)?;
 
     for rail in b.status()?.rails {
         assert_eq!(rail.more["mode"], mode, "{rail:?}");
@@ -218,7 +156,7 @@ fn native_xdp_carries_a_stream() -> Result<()> {
 #[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
 fn jumbo_frames_keep_their_mtu_whether_or_not_the_driver_takes_xdp_for_them() -> Result<()> {
     // The driver has had multi-buffer XDP since Linux 6.3.
-    let refuses = run("uname --kernel-release")?.starts_with("6.1.");
+    let refuses = std::fs::read_to_string("/proc/sys/kernel/osrelease")?.starts_with("6.1.");
     xdp_is_asked_for(Model::Virtio, 9000, if refuses { "tc" } else { "xdp" })
 }
 

@@ -11,7 +11,7 @@ use crate::bpf::{Hook, tcx_programs};
 use crate::checks::{SLOW, assert_stripes, machine, wait_until_striped};
 
 /// How many programs run on each rail and on the interface, if there is one.
-fn programs(node: &Host) -> Result<Vec<u32>> {
+pub fn programs(node: &Host) -> Result<Vec<u32>> {
     let rails = node.rails().map(|rail| (rail, Hook::Ingress, "ingress"));
     let interface = node
         .link("braid0")

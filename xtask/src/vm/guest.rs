@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::image::{self, Image};
 use crate::process::self_contained;
 
-/// Each model gives the guest [`CABLES`] cables with such a NIC on both ends. Tests know a
-/// model by its place here, and load its driver.
+/// Each model gives the guest [`CABLES`] cables with such a NIC on both ends. `braid_lab::Model`
+/// lists them in the same order.
 const NIC_MODELS: [(&str, Bus); 5] = [
     ("virtio-net-pci", Bus::Pci),
     ("e1000", Bus::Pci),

@@ -12,12 +12,12 @@ use clap::ValueEnum;
 use self::guest::Guest;
 use self::image::{Image, Kernel};
 use crate::setup::{self, Need};
-use crate::suite;
+use crate::{release, suite};
 
 /// The tests that CI runs on every kernel: what differs most between kernels and drivers.
 const SHORT_SET: &[&str] = &[
+    "drivers::igb_streams_under_xdp",
     "nics::e1000_filters_open_for_braid_until_down",
-    "nics::native_xdp_carries_a_stream",
     "programs::the_verifier",
     "seeds::a_probe_has_neither",
     "striping::a_stream_outlives_the_cut_of_each_rail_and_of_all",
@@ -97,6 +97,9 @@ fn tests(filters: &[String]) -> Result<Vec<Command>> {
             job.env("RUST_TEST_THREADS", "1");
             // Under emulation, one backtrace takes longer than a test.
             job.env("RUST_BACKTRACE", "0");
+            if names.iter().any(|name| name.contains("from_the_release")) {
+                job.env(release::VARIABLE, release::binary()?);
+            }
             jobs.push(job);
             selected.extend(names);
         }

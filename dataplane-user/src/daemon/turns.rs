@@ -8,10 +8,11 @@ use crate::health::Moment;
 
 /// Some NICs lose their carrier only a moment after the change, and probes must have time to tell.
 const SHORTEST_RETURN: Duration = Duration::from_secs(1);
-/// A link takes some seconds to come up, and a spanning tree may block it for 30 more.
-pub const LONGEST_RETURN: Duration = Duration::from_secs(45);
+/// A link takes some seconds to come up, and a spanning tree may block it for 30 more. The peer
+/// may then begin a turn on the other end of the same path.
+pub const LONGEST_RETURN: Duration = Duration::from_secs(75);
 /// How long a rail that is some peer's last way waits for another. It outlasts a turn of the peer's.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// How things stand with one rail.
 #[derive(Clone, Copy)]

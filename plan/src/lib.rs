@@ -16,14 +16,18 @@ mod output;
 mod plan;
 mod previous;
 mod switch_tagged;
+mod switching;
 mod topology;
 
 pub use analysis::{Pattern, Saturation};
+pub use cabling::names::{is_same_port, natural};
 pub use cabling::{
     Cable, Cabling, Device, Difference, End, Import, Imported, MAX_FILE_BYTES, Selection, Wiring,
 };
-pub use node::{NodePlan, Port, Route};
+pub use node::{NodePlan, Port, Route, Socket};
 pub use output::config::Dialect;
+pub use output::svg::{Layout, xml_text};
 pub use plan::{Assignment, Mode, Options, Plan, VlanRange};
 pub use previous::Previous;
+pub use switching::{Hop, Switching, Trunk};
 pub use topology::{Kind, Topology};

@@ -1,4 +1,4 @@
-//! One node's view of a plan: its ports, and the VLANs that lead to each peer.
+//! One node's view of a plan: its ports, the VLANs that lead to each peer, and the cables.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,8 +7,9 @@ use braid_maps::{Rate, VlanId};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::output::json::{self, HostEntry, RouteEntry};
+use crate::output::json::{self, CableEntry, HostEntry, RouteEntry, TrunkEntry};
 use crate::plan::Mode;
+use crate::switching::{Numbers, Switching};
 
 /// A host's cable to a switch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +33,16 @@ pub struct Route<'a> {
     pub fixed: VlanId,
 }
 
-/// Takes memory in proportion to the hosts and switches, not to their pairs.
+/// Where a host's cable is plugged in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Socket<'a> {
+    /// Its number in [`NodePlan::switching`].
+    pub switch: usize,
+    /// `None` if the plan has no cables.
+    pub port: Option<&'a str>,
+}
+
+/// Takes memory in proportion to the hosts, switches and cables, not to their pairs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodePlan {
     ports: Vec<Port>,
@@ -40,14 +50,15 @@ pub struct NodePlan {
     hosts: Vec<Host>,
     own_index: usize,
     /// By the numbers of the two switches.
-    ways: HashMap<[u32; 2], Ways>,
+    ways: HashMap<[usize; 2], Ways>,
+    switching: Switching,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Host {
     name: Box<str>,
-    /// The number of each port's switch.
-    switches: Box<[u32]>,
+    /// For each port, the number of its switch, and the port there.
+    sockets: Box<[(usize, Option<Box<str>>)]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +74,12 @@ struct Document<'a> {
     hosts: Vec<HostEntry>,
     #[serde(default)]
     peers: BTreeMap<String, Vec<String>>,
+    /// For each host, the switches' ports. The first release wrote neither these nor `trunks`.
+    #[serde(default)]
+    sockets: BTreeMap<String, Vec<String>>,
+    trunks: Option<Vec<TrunkEntry>>,
+    /// What the whole plan has in the place of those two.
+    cables: Option<Vec<CableEntry>>,
     /// Parsed one at a time, since nearly all of a whole plan's routes are for other nodes.
     #[serde(borrow)]
     routes: Vec<&'a RawValue>,
@@ -85,34 +102,66 @@ impl NodePlan {
             let switches = host.ports.into_iter().map(|port| port.switch);
             attachments.insert(host.name, switches.collect());
         }
-        let mut numbers = HashMap::new();
-        for switch in attachments.values().flatten() {
-            let next = numbers.len() as u32;
-            numbers.entry(switch.as_str()).or_insert(next);
+        let (mut sockets, mut trunks) = (document.sockets, document.trunks);
+        // A host's cables come in the order of its ports.
+        for cable in document.cables.into_iter().flatten() {
+            let trunks = trunks.get_or_insert_default();
+            match [&cable.a, &cable.b].map(|end| attachments.contains_key(end)) {
+                [true, false] => sockets.entry(cable.a).or_default().push(cable.b_port),
+                [false, true] => sockets.entry(cable.b).or_default().push(cable.a_port),
+                [false, false] => trunks.push(cable.into()),
+                [true, true] => {}
+            }
         }
-        let hosts = attachments.iter().map(|(name, switches)| Host {
-            name: name.as_str().into(),
-            switches: switches.iter().map(|switch| numbers[&**switch]).collect(),
-        });
+        let (mut numbers, mut hosts) = (Numbers::default(), Vec::new());
+        for (name, switches) in &attachments {
+            let mut ports = sockets.remove(name).into_iter().flatten().map(Box::from);
+            let switches = switches.iter().map(|switch| numbers.add(switch));
+            hosts.push(Host {
+                name: name.as_str().into(),
+                sockets: switches.map(|switch| (switch, ports.next())).collect(),
+            });
+        }
 
         let mut ways = HashMap::new();
         for port in &ports {
             let best = port.vlans.iter().take(1).copied().collect();
             let spare = Box::default();
-            ways.insert([numbers[&*port.switch]; 2], Ways { best, spare });
+            let switch = numbers.get(&port.switch).context(json::DAMAGED)?;
+            ways.insert([switch; 2], Ways { best, spare });
         }
         for route in document.routes {
             let route: RouteEntry = serde_json::from_str(route.get()).context(json::DAMAGED)?;
             let port = ports.iter().find(|port| port.switch == route.from);
-            if let (Some(port), Some(&to)) = (port, numbers.get(&*route.to)) {
-                ways.insert([numbers[&*port.switch], to], Ways::new(route, port)?);
+            let ends = numbers.get(&route.from).zip(numbers.get(&route.to));
+            if let (Some(port), Some(ends)) = (port, ends) {
+                ways.insert(ends.into(), Ways::new(route, port)?);
             }
         }
         Ok(Self {
             own_index: attachments.keys().take_while(|name| *name != node).count(),
-            hosts: hosts.collect(),
+            switching: Switching::new(numbers, trunks.as_deref()),
+            hosts,
             ports,
             ways,
+        })
+    }
+
+    pub fn switching(&self) -> &Switching {
+        &self.switching
+    }
+
+    /// The names of all hosts, this one's too.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.hosts.iter().map(|host| &*host.name)
+    }
+
+    /// `None` for an unknown host or port.
+    pub fn socket(&self, host: &str, port: usize) -> Option<Socket<'_>> {
+        let (switch, port) = self.hosts[self.index_of(host)?].sockets.get(port)?;
+        Some(Socket {
+            switch: *switch,
+            port: port.as_deref(),
         })
     }
 
@@ -123,14 +172,14 @@ impl NodePlan {
 
     /// How many ports a peer has, if the plan knows it.
     pub fn peer_ports(&self, peer: &str) -> Option<usize> {
-        Some(self.hosts[self.index_of(peer)?].switches.len())
+        Some(self.hosts[self.index_of(peer)?].sockets.len())
     }
 
     /// `None` for an unknown peer or port, and for ports on separate fabrics.
     pub fn route(&self, local_port: usize, peer: &str, peer_port: usize) -> Option<Route<'_>> {
         let peer = self.index_of(peer)?;
-        let from = *self.hosts[self.own_index].switches.get(local_port)?;
-        let to = *self.hosts[peer].switches.get(peer_port)?;
+        let (from, _) = *self.hosts[self.own_index].sockets.get(local_port)?;
+        let (to, _) = *self.hosts[peer].sockets.get(peer_port)?;
         let Ways { best, spare } = self.ways.get(&[from, to])?;
         Some(Route {
             vlans: best,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use braid_maps::VlanId;
@@ -111,6 +112,8 @@ pub struct Plan {
     pub(crate) changes: Option<Changes>,
     /// The MTU that the switches' configs provide for.
     pub(crate) mtu: Option<u32>,
+    /// The JSON that ends every node's own plan.
+    pub(crate) common_json: OnceLock<Vec<u8>>,
 }
 
 impl Plan {
@@ -129,6 +132,7 @@ impl Plan {
             metrics: Metrics::default(),
             changes: None,
             mtu: None,
+            common_json: OnceLock::new(),
         };
         let previous = options.previous.as_ref();
         for fabric in Fabric::all(cabling)? {

@@ -3,7 +3,7 @@
 mod diff;
 mod dot;
 mod import;
-mod names;
+pub(crate) mod names;
 
 use std::collections::HashMap;
 use std::str::FromStr;

@@ -129,10 +129,23 @@ impl Fabric {
         Ok(fabrics)
     }
 
+    /// A bare graph, of no cabling.
+    pub fn of_links(switches: usize, leaves: usize, links: &[[usize; 2]]) -> Self {
+        let bps = ASSUMED_SPEED.bps() as f64;
+        let link = |(cable, &ends)| Link { ends, cable, bps };
+        let mut fabric = Self {
+            switches: (0..switches).collect(),
+            leaves,
+            links: links.iter().enumerate().map(link).collect(),
+            ..Self::default()
+        };
+        fabric.find_ways();
+        fabric
+    }
+
     fn add_cables(&mut self, cabling: &Cabling) {
         let devices = self.switches.iter().map(|&switch| Device::Switch(switch));
         let numbers: BTreeMap<Device, usize> = devices.zip(0..).collect();
-        self.exits = vec![Vec::new(); self.size()];
         for (&device, &switch) in &numbers {
             for &plug in cabling.plugs(device) {
                 let cable = &cabling.cables()[plug.cable()];
@@ -153,6 +166,11 @@ impl Fabric {
                 }
             }
         }
+        self.find_ways();
+    }
+
+    fn find_ways(&mut self) {
+        self.exits = vec![Vec::new(); self.size()];
         for channel in (0..2 * self.links.len()).map(Channel) {
             let (from, to) = (self.tail(channel), self.head(channel));
             self.exits[from].push(Exit { channel, to });

@@ -65,6 +65,23 @@ pub struct CableEntry {
     pub vlans: Vec<VlanId>,
 }
 
+/// A cable between switches, in few bytes since every node's plan has them all: a switch and its
+/// port, the other switch and its port, and the VLANs.
+#[derive(Serialize, Deserialize)]
+pub struct TrunkEntry(
+    pub String,
+    pub String,
+    pub String,
+    pub String,
+    pub Vec<VlanId>,
+);
+
+impl From<CableEntry> for TrunkEntry {
+    fn from(cable: CableEntry) -> Self {
+        Self(cable.a, cable.a_port, cable.b, cable.b_port, cable.vlans)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct RouteEntry {
     pub from: String,
@@ -125,20 +142,36 @@ impl Plan {
     pub fn write_node_json(&self, host: usize, out: impl Write) -> io::Result<()> {
         let own = self.host_entry(host);
         let is_own = |switch: &str| own.ports.iter().any(|port| port.switch == switch);
-        let peers = self.cabling.hosts().iter().enumerate().map(|(peer, name)| {
-            let switches = self
-                .cabling
-                .uplinks(peer)
-                .map(|plug| self.device_at(plug.opposite()));
-            (name, Vec::from_iter(switches))
-        });
         let mut json = Object::new(out)?;
         json.field("mode", self.settings.mode)?;
         json.field("node", &own.name)?;
         json.list("hosts", [&own])?;
         json.list("routes", self.route_entries(is_own))?;
-        json.map("peers", peers)?;
+        json.0.write_all(self.common_json.get_or_init(|| {
+            let mut common = Object(Vec::new());
+            self.write_common(&mut common).expect("it goes to memory");
+            common.0
+        }))?;
         json.end()
+    }
+
+    /// Where every host is plugged in, and how the switches are joined.
+    fn write_common(&self, json: &mut Object<impl Write>) -> io::Result<()> {
+        let cabling = &self.cabling;
+        let sockets = |host| cabling.uplinks(host).map(Plug::opposite);
+        let switches = |host| Vec::from_iter(sockets(host).map(|plug| self.device_at(plug)));
+        let ports = |host| Vec::from_iter(sockets(host).map(|plug| &cabling.end(plug).port));
+        json.map("peers", cabling.hosts().iter().zip((0..).map(switches)))?;
+        json.map("sockets", cabling.hosts().iter().zip((0..).map(ports)))?;
+        let is_trunk = |&cable: &usize| {
+            let mut ends = cabling.cables()[cable].ends.iter();
+            ends.all(|end| matches!(end.device, Device::Switch(_)))
+        };
+        let trunks = (0..cabling.cables().len()).filter(is_trunk);
+        json.list(
+            "trunks",
+            trunks.map(|cable| TrunkEntry::from(self.cable_entry(cable))),
+        )
     }
 
     fn device_at(&self, plug: Plug) -> &str {

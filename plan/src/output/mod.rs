@@ -3,7 +3,7 @@
 pub mod config;
 pub mod json;
 mod report;
-mod svg;
+pub mod svg;
 
 use std::io::{self, Write};
 

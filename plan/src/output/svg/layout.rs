@@ -15,7 +15,12 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(fabric: &Fabric) -> Self {
+    /// For switches that `links` join into one fabric. The first `leaves` of them have hosts.
+    pub fn of_links(switches: usize, leaves: usize, links: &[[usize; 2]]) -> Self {
+        Self::new(&Fabric::of_links(switches, leaves, links))
+    }
+
+    pub(crate) fn new(fabric: &Fabric) -> Self {
         let points = if fabric.leaves < fabric.size() {
             levels(fabric)
         } else {

@@ -6,7 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::{self, Display, Formatter};
 
 use braid_maps::VlanId;
-use layout::{Layout, Point};
+pub use layout::Layout;
+use layout::Point;
 
 use super::{some_of, vlan_list};
 use crate::cabling::Plug;
@@ -63,7 +64,7 @@ impl Plan {
 }
 
 /// Text as the content of an XML element.
-fn text(text: &str) -> String {
+pub fn xml_text(text: &str) -> String {
     text.replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")
@@ -179,7 +180,7 @@ impl<'a> Drawing<'a> {
     fn draw_overview(&self, f: &mut Formatter) -> fmt::Result {
         let (plan, fabric) = (self.plan, self.fabric);
         for (index, link) in fabric.links.iter().enumerate() {
-            let label = text(&plan.cabling.cable_label(Plug::new(link.cable, 0)));
+            let label = xml_text(&plan.cabling.cable_label(Plug::new(link.cable, 0)));
             let (vlans, dashes) = match plan.vlans_on(link.cable) {
                 vlans if vlans.is_empty() => ("none".to_owned(), "3 5"),
                 vlans => (vlan_list(&vlans), "none"),
@@ -194,7 +195,7 @@ impl<'a> Drawing<'a> {
             let [x, y] = self.overview.place(self.layout.points[switch]);
             let name = plan.switch_name(fabric, switch);
             let accesses = &fabric.accesses[fabric.accesses_of(switch)];
-            let hosts = text(&some_of(
+            let hosts = xml_text(&some_of(
                 accesses
                     .iter()
                     .map(|access| &plan.cabling.hosts()[access.host]),
@@ -214,7 +215,7 @@ impl<'a> Drawing<'a> {
                 r#"<rect class="{class}" x="-{half}" y="-14" width="{}" height="{height}" rx="4"/>"#,
                 2.0 * half
             )?;
-            write!(f, r#"<text y="2">{}</text>"#, text(name))?;
+            write!(f, r#"<text y="2">{}</text>"#, xml_text(name))?;
             match accesses.len() {
                 0 => {}
                 1 => write!(f, r#"<text class="small" y="15">1 host</text>"#)?,

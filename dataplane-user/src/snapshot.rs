@@ -72,6 +72,12 @@ pub struct Rail {
     /// VLANs on which no peer has been heard, though peers that should use them answer on others.
     #[serde(default)]
     pub unheard_vlans: Vec<VlanId>,
+    /// The switch at the far end of its cable, and the port there, as LLDP names them: text from
+    /// the network.
+    #[serde(default)]
+    pub switch: Option<String>,
+    #[serde(default)]
+    pub switch_port: Option<String>,
     /// How the TC program is attached: `tcx` or `clsact`. Absent while the NIC is.
     pub hook: Option<String>,
     /// `xdp` when the native XDP program runs ahead of the TC program, else `tc`.
@@ -94,6 +100,10 @@ pub struct Peer {
     /// The MTU of the peer's interface.
     pub mtu: u32,
     pub addresses: Vec<IpAddr>,
+    /// A switch, or a cable between switches, that all working paths cross, as far as the plan and
+    /// LLDP tell.
+    #[serde(default)]
+    pub shared_part: Option<String>,
     pub paths: Vec<Path>,
 }
 

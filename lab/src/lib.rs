@@ -27,10 +27,12 @@ mod fault;
 mod host;
 pub mod keeper;
 mod lab;
+mod missing_vlan;
 mod namespace;
 mod overview;
 mod process;
 mod status;
+mod survey;
 mod switch;
 mod traffic;
 mod wait;
@@ -50,6 +52,7 @@ pub use namespace::{Counters, Namespace};
 pub use nix::sys::signal::Signal;
 pub use process::{Process, is_installed, is_root, stdout_of, two_cpus};
 pub use status::{PathStatus, PeerStatus, RailStatus, State, Status};
+pub use survey::{Survey, SurveyedNode, Suspect};
 pub use traffic::{
     Capture, Connection, Datagrams, DatagramsReport, Exchange, Frame, Meter, Ping, RoundTrips,
     Sample, Sampler, Stream, StreamReport, Swarm, Tcp, rate,

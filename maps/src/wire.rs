@@ -65,6 +65,9 @@ pub mod kind {
     pub const REPLY: u8 = 3;
     /// From one of a node's rails to another, to see whether they share a broadcast domain.
     pub const BEACON: u8 = 4;
+    /// Asks a node for its report, for a view of the whole cluster.
+    pub const QUESTION: u8 = 5;
+    pub const ANSWER: u8 = 6;
 }
 
 pub mod flag {

@@ -10,6 +10,9 @@ tests:
       - { series: braid_health, values: 0x9 2 0x9 }
       - { series: braid_warnings, values: 0x20 }
       - { series: braid_peers_without_spare, values: 0x9 1 0x9 }
+      - { series: 'braid_peers_without_spare{instance="one NIC"}', values: 3x20 }
+      - { series: 'braid_peers_built_without_spare{instance="one NIC"}', values: 3x20 }
+      - { series: 'braid_suspect{kind="cable", ends="n1:eth1", fault="cut"}', values: _x9 1 stale }
       - { series: 'braid_rail_state{rail="eth1", state="up"}', values: 1x20 }
       - { series: 'braid_rail_state{rail="eth1", state="down"}', values: 0x20 }
       - { series: 'braid_paths{rail="eth1", state="up"}', values: 3x20 }
@@ -26,6 +29,8 @@ tests:
       - { series: braid_health, values: 2x730 }
       - { series: braid_warnings, values: 1x730 }
       - { series: braid_peers_without_spare, values: 3x730 }
+      - { series: 'braid_suspect{instance="a", kind="switch", ends="leaf1", fault="cut"}', values: 1x730 }
+      - { series: 'braid_suspect{instance="b", kind="switch", ends="leaf1", fault="cut"}', values: 1x730 }
       - { series: 'braid_rail_state{rail="eth1", state="down"}', values: 1x730 }
       - { series: 'braid_paths{rail="eth1", state="down"}', values: 3x730 }
       - { series: 'braid_rail_state{rail="eth2", state="down"}', values: 0x730 }
@@ -39,6 +44,7 @@ tests:
           - { labels: '{alertname="BraidDaemonDown"}', value: 1 }
           - { labels: '{alertname="BraidCutOff"}', value: 1 }
           - { labels: '{alertname="BraidNoSparePath"}', value: 1 }
+          - { labels: '{alertname="BraidSuspect"}', value: 1 }
           - { labels: '{alertname="BraidRailDown", rail="eth1"}', value: 1 }
           - { labels: '{alertname="BraidPathsFailing", rail="eth2"}', value: 1 }
           - { labels: '{alertname="BraidRailLeftDrained", rail="eth3"}', value: 1 }

@@ -21,13 +21,24 @@ groups:
           description: Run `braid status` on the node.
 
       - alert: BraidNoSparePath
-        expr: braid_peers_without_spare > 0
+        # Wiring that has no spare by design raises nothing. The first release lacks that series.
+        expr: (braid_peers_without_spare - braid_peers_built_without_spare or braid_peers_without_spare) > 0
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: "One more failure would cut {{ $labels.instance }} off from {{ $value }} of its peers"
           description: Run `braid status` on the node.
+
+      - alert: BraidSuspect
+        # Every node names the same parts, and each raises one alert.
+        expr: max by (kind, ends, fault) (braid_suspect) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Braid suspects the {{ $labels.kind }} at {{ $labels.ends }}: {{ $labels.fault }}"
+          description: Run `braid cluster` on any node.
 
       - alert: BraidRailDown
         expr: braid_rail_state{state="down"} == 1

@@ -7,7 +7,7 @@ use crate::node::Node;
 use crate::report::text::count;
 use crate::report::verdict::Verdict;
 
-const UNKNOWN: u8 = 3;
+pub const UNKNOWN: u8 = 3;
 
 pub fn run(node: &Node) -> ExitCode {
     let (status, line) = match control::status(node, false) {
@@ -21,19 +21,21 @@ pub fn run(node: &Node) -> ExitCode {
     ExitCode::from(status)
 }
 
-fn line(
-    Verdict {
-        level,
-        summary,
-        problems,
-    }: &Verdict,
-) -> String {
-    let line = match problems.as_slice() {
+fn line(verdict: &Verdict) -> String {
+    let Verdict { level, summary, .. } = verdict;
+    let line = match &*Vec::from_iter(verdict.lines()) {
         [] => format!("{level}: {summary}"),
         [only] => format!("{level}: {only} ({summary})"),
         [worst, rest @ ..] => format!(
             "{level}: {worst} ({}; {summary})",
-            count(rest.len(), "more problem")
+            count(
+                rest.len(),
+                if verdict.problems.len() > 1 {
+                    "more problem"
+                } else {
+                    "more remark"
+                }
+            )
         ),
     };
     // To Nagios, what follows a bar is performance data.

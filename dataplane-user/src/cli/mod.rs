@@ -1,6 +1,7 @@
 //! The command line: one file per command.
 
 mod check;
+mod cluster;
 mod demo;
 mod doctor;
 mod down;
@@ -50,6 +51,11 @@ enum Command {
     /// The exit status is 0 if it is fully redundant, 1 if it is degraded, 2 if it or a peer is cut
     /// off, and 3 if no daemon answers.
     Health,
+    /// Ask every node, and name the cables and switches that are at fault
+    ///
+    /// The exit status is that of `braid health` on the worst node, and at least 1 if there is a
+    /// suspect or a peer does not answer.
+    Cluster(cluster::Args),
     /// Watch rails, peers and throughput live
     Top(top::Args),
     /// List the changes of state, with their causes
@@ -84,6 +90,7 @@ impl Command {
             Self::Down => down::run(node)?,
             Self::Status(args) => status::run(node, args)?,
             Self::Health => return Ok(health::run(node)),
+            Self::Cluster(args) => return Ok(cluster::run(node, &args)),
             Self::Top(args) => top::run(node, args)?,
             Self::Events(args) => events::run(node, args)?,
             Self::Check(args) => check::run(args)?,

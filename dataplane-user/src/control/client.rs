@@ -3,20 +3,26 @@
 use std::fmt;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use braid_diagnosis::{Findings, Map};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Pid;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{Answer, Question, Reply, Request, to_line};
+use crate::health::{Demand, Progress};
 use crate::node::Node;
 use crate::snapshot::{Event, Snapshot};
 
 /// Short enough for the time limits of Nagios and Slurm checks.
 const PATIENCE: Duration = Duration::from_secs(8);
+
+/// A survey takes seconds, and more only if many nodes are on slow rails.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Nothing listens on the socket. Test for it with `error.is::<NoDaemon>()`.
 #[derive(Debug)]
@@ -82,6 +88,38 @@ pub fn status(node: &Node, memory: bool) -> Result<Snapshot> {
     match call(node, Request::Status { memory })? {
         Reply::Status(snapshot) => Ok(*snapshot),
         _ => bail!("the daemon answered with something other than its status"),
+    }
+}
+
+/// Has the daemon survey the cluster, unless it has just done so, and waits for the findings. It
+/// asks again and again, so that it holds none of the daemon's few places for answers meanwhile.
+pub fn survey(node: &Node, map: bool) -> Result<(Findings, Option<Map>)> {
+    let (start, mut now) = (Instant::now(), progress(node, Demand::Survey, map)?);
+    let before = now.finished;
+    while now.is_surveying && now.finished == before {
+        ensure!(
+            start.elapsed() < SURVEY_PATIENCE,
+            "the survey took over {SURVEY_PATIENCE:?}"
+        );
+        sleep(Duration::from_millis(100));
+        now = progress(node, Demand::Nothing, map)?;
+    }
+    Ok((
+        now.findings
+            .context("the daemon was restarted during the survey")?,
+        now.map,
+    ))
+}
+
+/// The latest findings, if there are any yet. The daemon keeps them up to date for a while.
+pub fn watch(node: &Node) -> Result<Option<Findings>> {
+    Ok(progress(node, Demand::Watch, false)?.findings)
+}
+
+fn progress(node: &Node, demand: Demand, map: bool) -> Result<Progress> {
+    match call(node, Request::Cluster { demand, map })? {
+        Reply::Cluster(progress) => Ok(*progress),
+        _ => bail!("the daemon answered with something other than a survey"),
     }
 }
 

@@ -14,9 +14,10 @@ use braid_maps::VlanId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-pub use client::{NoDaemon, Silence, call, daemon_pid, events, follow, status};
+pub use client::{NoDaemon, Silence, call, daemon_pid, events, follow, status, survey, watch};
 pub use server::{Server, serve};
 
+use crate::health::{Demand, Progress};
 use crate::snapshot::{Event, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +25,7 @@ use crate::snapshot::{Event, Snapshot};
 pub enum Request {
     Status { memory: bool },
     Events,
+    Cluster { demand: Demand, map: bool },
     Reload,
     Drain(Target),
     Undrain(Target),
@@ -32,7 +34,10 @@ pub enum Request {
 
 impl Request {
     fn only_reads(&self) -> bool {
-        matches!(self, Self::Status { .. } | Self::Events)
+        matches!(
+            self,
+            Self::Status { .. } | Self::Events | Self::Cluster { .. }
+        )
     }
 }
 
@@ -57,6 +62,7 @@ impl fmt::Display for Target {
 pub enum Reply {
     Status(Box<Snapshot>),
     Events(Vec<Event>),
+    Cluster(Box<Progress>),
     Done,
 }
 

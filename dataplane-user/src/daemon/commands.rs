@@ -23,6 +23,10 @@ impl Daemon {
                 self.reload(Some(reply));
                 return ControlFlow::Continue(());
             }
+            Request::Cluster { demand, map } => {
+                let progress = self.surveyor.demand(now(), &self.network, demand, map);
+                Ok(Some(Reply::Cluster(progress.into())))
+            }
             Request::Drain(target) => self.set_drained(&target, true).map(|()| None),
             Request::Undrain(target) => self.set_drained(&target, false).map(|()| None),
             Request::Down => {

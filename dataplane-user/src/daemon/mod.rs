@@ -7,12 +7,15 @@
 //! | [`Kernel`] | the programs and their maps |
 //! | [`Network`] | the peers, their paths and their shares |
 //! | [`Neighbours`] | the gateways, and the sockets by which they are probed |
+//! | [`Surveyor`] | the view of the whole cluster, and this node's part in it |
+//! | [`Lldp`] | what the switches announce |
 //! | [`History`] | events and the log |
 //! | [`Reload`] | a config that waits for the NICs to take it |
 //! | [`Waiting`] | commands that end once the peers have followed them |
 
 mod announce;
 mod belongings;
+mod cluster;
 mod commands;
 mod configuration;
 mod groups;
@@ -21,6 +24,7 @@ mod identity;
 mod interface;
 mod journal;
 mod kernel;
+mod lldp;
 mod lock;
 mod lookup;
 mod machine;
@@ -53,6 +57,7 @@ use tokio::time::MissedTickBehavior;
 use self::configuration::Configuration;
 use self::history::History;
 use self::kernel::Kernel;
+use self::lldp::Lldp;
 use self::lock::Lock;
 pub use self::lookup::find as find_nic;
 use self::machine::{Flaps, Machine};
@@ -63,7 +68,7 @@ use self::waiting::Waiting;
 use crate::config::Source;
 use crate::control;
 use crate::datapath::Pins;
-use crate::health::{Actions, Moment, Network, TICK};
+use crate::health::{Actions, Moment, Network, Surveyor, TICK};
 use crate::node::Node;
 use crate::os::{Monitor, Netlink};
 
@@ -80,6 +85,8 @@ struct Daemon {
     neighbours: Neighbours,
     /// When the switches are told once more where the node and its guests are.
     announce_again: Moment,
+    surveyor: Surveyor,
+    lldp: Lldp,
     history: History,
     waiting: Waiting,
     reload: Option<Reload>,
@@ -196,6 +203,7 @@ impl Daemon {
         let now = now();
         let actions = self.network.tick(now, &arrivals, &mut self.kernel);
         self.carry_out(actions);
+        self.survey(now);
         self.kernel.retire_idle(now);
         self.finish_commands(now);
         if self.machine.take_turns(now, &self.network) || now >= self.next_reconcile {
@@ -207,7 +215,9 @@ impl Daemon {
 
     /// A failure is logged, since the next change of the same thing writes it again, and the
     /// dataplane works on meanwhile.
-    fn carry_out(&mut self, actions: Actions) {
+    fn carry_out(&mut self, mut actions: Actions) {
+        let answers = self.surveyor.follow(now(), &self.network, &actions);
+        actions.frames.extend(answers);
         let (network, setup) = (&self.network, self.configuration.setup());
         let settings = settings::of(network, &self.machine, &setup.config, self.next_reconcile);
         let written = self.kernel.write(&actions, settings);
@@ -287,6 +297,9 @@ impl Daemon {
         let config = &self.configuration.setup().config;
         let survey = self.machine.claim(self.kernel.datapath(), config)?;
         self.publish(&survey.flaps);
+        if let Err(error) = self.lldp.listen(now(), self.machine.rails()) {
+            self.history.complain(&error);
+        }
         let config = &self.configuration.setup().config;
         self.kernel.steer(&self.machine.steered_addresses(config))?;
         self.machine

@@ -10,6 +10,7 @@ use super::identity::Store;
 use super::interface::{self, Interface};
 use super::journal::Journal;
 use super::kernel::Kernel;
+use super::lldp::Lldp;
 use super::lock::Lock;
 use super::machine::Machine;
 use super::neighbours::Neighbours;
@@ -20,7 +21,7 @@ use super::{Daemon, Presence, RECONCILE_PERIOD, lookup, now, teardown};
 use crate::config::{Setup, Source, Xdp};
 use crate::control::{self, Call};
 use crate::datapath::{self, Datapath, Pins};
-use crate::health::{Moment, Network};
+use crate::health::{Moment, Network, Surveyor};
 use crate::node::Node;
 use crate::os::{Direction, Link, Netlink};
 
@@ -147,6 +148,8 @@ fn take_over(
         network,
         neighbours: Neighbours::new()?,
         announce_again: Moment::NEVER,
+        surveyor: Surveyor::default(),
+        lldp: Lldp::default(),
         history,
         waiting: Waiting::default(),
         reload: None,

@@ -23,7 +23,7 @@ pub fn snapshot(daemon: &Daemon, with_memory: bool) -> Result<Snapshot> {
     let described = machine.local(daemon.configuration.setup()).rails;
     let gateways = network.speakers().gateways(local);
     let of_gateways = Vec::from_iter(gateways.iter().filter_map(snapshot::Gateway::warning));
-    Ok(Snapshot {
+    let mut snapshot = Snapshot {
         version: snapshot::VERSION,
         name: local.name.clone(),
         interface: machine.interface().name.clone(),
@@ -46,7 +46,9 @@ pub fn snapshot(daemon: &Daemon, with_memory: bool) -> Result<Snapshot> {
         drops: kernel.drops()?,
         activity: maps.activity()?,
         memory: with_memory.then(|| memory(daemon)).transpose()?,
-    })
+    };
+    daemon.add_lldp(&mut snapshot);
+    Ok(snapshot)
 }
 
 fn describe_rail(
@@ -56,12 +58,16 @@ fn describe_rail(
     peers: &[snapshot::Peer],
 ) -> Result<snapshot::Rail> {
     let device = rail.name();
-    let paths = || peers.iter().flat_map(|peer| &peer.paths);
-    let works =
-        |here: bool| paths().any(|path| (path.rail == device) == here && path.state != State::Down);
-    // With no working path on any rail, the peers may as well be the ones that are gone. And
-    // peers with fewer rails need not be on this one: if one should be, that peer is degraded.
-    let is_cut = !works(true) && works(false) && paths().any(|path| path.rail == device);
+    let paths = peers.iter().flat_map(|peer| &peer.paths);
+    // Peers with fewer rails need not be on this one.
+    let is_cut = match paths
+        .filter(|it| it.rail == device)
+        .map(|it| it.state)
+        .min()
+    {
+        Some(best) => best == State::Down,
+        None => daemon.network.misses_paths(rail.number()),
+    };
     let (state, reason) = match info.condition {
         Condition::NoCarrier => (State::Down, Some(rail.why_down())),
         Condition::Drained => (State::Drained, Some(rail.why_drained().into())),
@@ -83,6 +89,8 @@ fn describe_rail(
         mac: daemon.machine.interface().identity.with_rail(rail.number()),
         vlans: rail.setup().vlans.clone(),
         unheard_vlans: daemon.network.unheard_vlans(rail.number()),
+        switch: None,
+        switch_port: None,
         hook: nic.map(|nic| nic.hook.name().into()),
         mode: if mode_reason.is_none() { "xdp" } else { "tc" }.into(),
         mode_reason,

@@ -123,7 +123,9 @@ pub fn examine(node: &Node, source: &Source) -> Result<Vec<(&'static str, Outcom
     let unknown = || Outcome::Skipped("only a running daemon hears the peers".into());
     report.push((
         "wiring",
-        snapshot.as_ref().map_or_else(unknown, wiring::examine),
+        snapshot
+            .as_ref()
+            .map_or_else(unknown, |it| wiring::survey(node, it)),
     ));
     Ok(report)
 }

@@ -2,20 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use braid_diagnosis::{Fault, Findings, Suspect};
 use braid_maps::Drop;
 
 use super::{Finding, Outcome};
+use crate::control;
+use crate::node::Node;
+use crate::report::cluster;
 use crate::report::text::{self, count, some_of};
-use crate::report::verdict::{Level, Verdict, names, works};
+use crate::report::verdict::{Verdict, names, works};
 use crate::snapshot::{Path, Peer, Rail, Snapshot, State};
 
-pub fn examine(snapshot: &Snapshot) -> Outcome {
+/// Asks the whole cluster, unless the node is alone or its daemon is of the first release.
+pub fn survey(node: &Node, snapshot: &Snapshot) -> Outcome {
+    let survey = (!snapshot.peers.is_empty()).then(|| control::survey(node, false));
+    let findings = survey.and_then(Result::ok).map(|(findings, _)| findings);
+    examine(snapshot, &findings.unwrap_or_default())
+}
+
+fn examine(snapshot: &Snapshot, of_all: &Findings) -> Outcome {
     if snapshot.peers.is_empty() {
-        return Outcome::Found(vec![no_peers(snapshot)]);
+        return no_peers(snapshot);
     }
-    let mut findings = Vec::new();
+    let of_fault = |it: &[Suspect]| Finding::new(cluster::sentence(it), cluster::remedy(&it[0]));
+    let mut findings: Vec<_> = of_all.faults().map(of_fault).collect();
+    // To one node, a dead cable between switches looks like a missing VLAN.
+    let is_explained = of_all
+        .faults()
+        .any(|it| matches!(it[0].fault, Fault::Cut | Fault::Miswired));
     for rail in &snapshot.rails {
-        findings.extend(missing_vlans(snapshot, rail));
+        findings.extend(missing_vlans(snapshot, rail).filter(|_| !is_explained));
         findings.extend(narrow_paths(snapshot, rail));
     }
     findings.extend(crossed_cables(snapshot));
@@ -23,7 +39,7 @@ pub fn examine(snapshot: &Snapshot) -> Outcome {
 
     // Whatever has none of these causes is left in the words of `braid status`.
     let verdict = Verdict::of(snapshot);
-    if findings.is_empty() && verdict.level != Level::Redundant {
+    if findings.is_empty() {
         let remedy = "check the cables and switch ports on that way, and run `braid \
          doctor` at the other end";
         findings.extend(
@@ -33,7 +49,8 @@ pub fn examine(snapshot: &Snapshot) -> Outcome {
                 .map(|problem| Finding::new(problem, remedy)),
         );
     }
-    Outcome::of(findings, verdict.summary)
+    let limits = verdict.limits.iter().map(|limit| format!("; {limit}"));
+    Outcome::of(findings, verdict.summary + &limits.collect::<String>())
 }
 
 /// Drops that tell why no peer is heard, each with its clue and its remedy. The first counts.
@@ -60,12 +77,17 @@ const CLUES: [(Drop, &str, &str); 4] = [
     ),
 ];
 
-fn no_peers(snapshot: &Snapshot) -> Finding {
+/// Somebody has to be the first, so that alone is no problem.
+fn no_peers(snapshot: &Snapshot) -> Outcome {
     match CLUES.iter().find(|clue| snapshot.dropped(clue.0) > 0) {
-        Some(&(_, clue, remedy)) => Finding::new(format!("no peer is heard, but {clue}"), remedy),
-        None => Finding::new(
-            "no peer is heard",
-            "start Braid on another node, and check that the switches carry the rails' VLANs",
+        Some(&(_, clue, remedy)) => Outcome::Found(vec![Finding::new(
+            format!("no peer is heard, but {clue}"),
+            remedy,
+        )]),
+        None => Outcome::Skipped(
+            "no peer is heard yet; if another node runs, check that the switches carry the rails' \
+             VLANs"
+                .into(),
         ),
     }
 }
@@ -216,7 +238,7 @@ mod tests {
     use crate::report::samples::{cluster, fail};
 
     fn findings(snapshot: &Snapshot) -> Vec<Finding> {
-        match examine(snapshot) {
+        match examine(snapshot, &Findings::default()) {
             Outcome::Found(findings) => findings,
             _ => Vec::new(),
         }
@@ -233,13 +255,14 @@ mod tests {
             ("other_cluster", 1, "same `cluster`"),
             ("wrong_vlan", 1, "same `vlans`"),
             ("unknown_version", 1, "upgrade Braid"),
-            ("unauthenticated", 0, "start Braid"),
-            ("own_broadcast", 1, "start Braid"),
         ] {
             let mut snapshot = cluster(0, 2, 0);
             snapshot.drops.insert(reason.into(), frames);
             assert!(findings(&snapshot)[0].remedy.contains(remedy), "{reason}");
         }
+        let mut first = cluster(0, 2, 0);
+        first.drops.insert("own_broadcast".into(), 1);
+        assert!(findings(&first).is_empty());
     }
 
     #[test]

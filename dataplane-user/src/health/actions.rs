@@ -6,6 +6,7 @@ use std::num::NonZeroU16;
 
 use braid_maps::{Drop, Mac};
 
+use super::survey::Mail;
 use super::witnesses::Question;
 use super::{Frame, Plain};
 use crate::forwarding::Forwarding;
@@ -27,6 +28,8 @@ pub struct Actions {
     pub events: Vec<Event>,
     /// The reason for each frame that was refused.
     pub refusals: Vec<Drop>,
+    /// The frames that are for the [`Surveyor`](super::Surveyor).
+    pub mail: Vec<Mail>,
 }
 
 /// What a host route to one of a peer's addresses takes from its paths.
@@ -54,6 +57,7 @@ pub(super) struct Notes {
     pub questions: Vec<Question>,
     pub events: Vec<Event>,
     pub refusals: Vec<Drop>,
+    pub mail: Vec<Mail>,
 }
 
 impl Notes {

@@ -1,13 +1,14 @@
-//! Which of the paths that hellos offer are taken, and which of those are spares.
+//! Which of the paths that hellos offer are taken, which of those are spares, and which are missing.
 
 use std::collections::BTreeSet;
 
+use braid_diagnosis::Outcome;
 use braid_maps::{VlanId, limits};
 use braid_plan::Route;
 
 use super::liveness::Cause;
 use super::path::WatchedPath;
-use super::{Local, Moment, Peer};
+use super::{Condition, Local, LocalRail, Moment, Peer, RailInfo};
 use crate::config::Routing;
 use crate::forwarding::PathId;
 
@@ -57,6 +58,73 @@ impl Peer {
         let peer_port = self.profile.rail(id.peer_rail)?.port?;
         let plan = local.plan.as_ref()?;
         plan.route(port.into(), self.label.name(), peer_port.into())
+    }
+
+    /// The paths that it should have and that no hello has offered, as when a cable has been dead
+    /// from the start. `peers` are all of the node's.
+    pub(super) fn missing_paths<'a>(
+        &self,
+        local: &Local,
+        peers: impl Iterator<Item = &'a Peer> + Clone,
+    ) -> Vec<(PathId, Outcome)> {
+        if !self.has_spoken() || self.has_too_many_paths {
+            return Vec::new();
+        }
+        let in_service = |rail: &RailInfo| rail.condition != Condition::Drained;
+        let ours = || local.rails.iter().filter(|rail| in_service(&rail.info));
+        let theirs = || self.profile.rails.iter().filter(|rail| in_service(rail));
+        let between = |ours: &LocalRail, theirs: &RailInfo| PathId {
+            rail: ours.info.number,
+            vlan: ours.home(),
+            peer_rail: theirs.number,
+        };
+        let ids = || self.paths.iter().map(|path| path.id);
+        let mut missing = Vec::new();
+        for (ours, theirs) in ours().flat_map(|ours| theirs().map(move |theirs| (ours, theirs))) {
+            let id = between(ours, theirs);
+            let (vlans, outcome): (Vec<_>, _) = match self.route(local, id) {
+                Some(route) => {
+                    let planned = route.vlans.iter().chain(route.spare_vlans);
+                    (planned.copied().map(Some).collect(), Outcome::Absent)
+                }
+                None if ids().any(|other| other.ends() == id.ends()) => (
+                    ours.vlans.iter().map(|it| it.id).collect(),
+                    Outcome::AbsentVlan,
+                ),
+                None => continue,
+            };
+            let wanted =
+                (vlans.into_iter()).filter(|&it| ours.vlan(it).is_some_and(|it| !it.drained));
+            let lacking = wanted.map(|vlan| PathId { vlan, ..id });
+            missing.extend(
+                lacking
+                    .filter(|&id| ids().all(|it| it != id))
+                    .map(|id| (id, outcome)),
+            );
+        }
+        if (local.plan.as_ref()).is_some_and(|plan| plan.peer_ports(self.label.name()).is_some()) {
+            return missing;
+        }
+
+        // Without a plan, two rails that have no path may be on separate switches by design. They
+        // are taken to belong together only if one of them is of no use to anybody.
+        let mut ours: Vec<_> = ours()
+            .filter(|it| ids().all(|id| id.rail != it.info.number))
+            .collect();
+        let mut theirs: Vec<_> = theirs()
+            .filter(|it| ids().all(|id| id.peer_rail != it.number))
+            .collect();
+        ours.sort_by_key(|rail| &rail.info.device);
+        theirs.sort_by_key(|rail| &rail.device);
+        for (ours, theirs) in ours.into_iter().zip(theirs) {
+            let mut all_paths = peers.clone().flat_map(|peer| &peer.paths);
+            if theirs.condition == Condition::NoCarrier
+                || all_paths.all(|it| it.id.rail != ours.info.number)
+            {
+                missing.push((between(ours, theirs), Outcome::Absent));
+            }
+        }
+        missing
     }
 
     fn role(&self, local: &Local, id: PathId) -> Role {

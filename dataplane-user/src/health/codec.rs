@@ -27,7 +27,7 @@ pub struct Frame {
     pub serial: u32,
     /// The MTU that a probe tests, or 0.
     pub size: u16,
-    /// A hello's.
+    /// Those of a hello, a question or an answer.
     pub records: Vec<u8>,
 }
 
@@ -66,7 +66,7 @@ impl Codec {
             sent_ns: now.ns,
             tx_segments: frame.serial,
             epoch: self.epoch,
-            size: if frame.kind == kind::HELLO {
+            size: if has_records(frame.kind) {
                 frame.records.len() as u16
             } else {
                 frame.size
@@ -76,7 +76,7 @@ impl Codec {
         let key = self.keys.first();
         header.tag = key.map_or(0, |key| header.sign(key));
         let mut bytes = bytemuck::bytes_of(&header).to_vec();
-        if frame.kind == kind::HELLO {
+        if has_records(frame.kind) {
             bytes.extend(&frame.records);
             bytes.extend(records_tag(key, &header, &frame.records).to_le_bytes());
         }
@@ -96,7 +96,7 @@ impl Codec {
         }
     }
 
-    /// Takes a frame without its VLAN tag, and returns its header and a hello's records.
+    /// Takes a frame without its VLAN tag, and returns its header and its records.
     ///
     /// The kernel has vetted the header already, unless another program got in ahead of ours.
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Result<(Control, &'a [u8]), braid_maps::Drop> {
@@ -119,7 +119,7 @@ impl Codec {
         if key.is_none() && !(self.keys.is_empty() && header.tag == 0) {
             return Err(Unauthenticated);
         }
-        if header.kind != kind::HELLO {
+        if !has_records(header.kind) {
             return Ok((header, &[]));
         }
         let (records, rest) = rest.split_at_checked(header.size.into()).ok_or(Truncated)?;
@@ -130,6 +130,10 @@ impl Codec {
             Err(Unauthenticated)
         }
     }
+}
+
+fn has_records(kind: u8) -> bool {
+    matches!(kind, kind::HELLO | kind::QUESTION | kind::ANSWER)
 }
 
 /// Binds the records to their header, which holds their length. They are padded to whole words.

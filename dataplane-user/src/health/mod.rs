@@ -9,6 +9,8 @@
 //! | `Traffic` | what is known only of peers in use: their counters and share controllers |
 //! | `Speakers` | where broadcasts and plain hosts' frames go |
 //! | `Budget` | the periods that keep control traffic small |
+//!
+//! The [`Surveyor`] stands beside the network, and only reads it.
 
 mod actions;
 mod admission;
@@ -33,6 +35,7 @@ mod profile;
 mod report;
 mod roster;
 mod speakers;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -47,4 +50,5 @@ pub use local::{Local, LocalRail, Vlan};
 pub use moment::Moment;
 pub use network::{Arrival, Counters, Network, TICK};
 pub use peer::Peer;
+pub use survey::{Demand, Progress, Surveyor};
 pub use witnesses::{Neighbour, Question, Witnesses};

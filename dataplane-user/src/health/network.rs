@@ -16,6 +16,7 @@ use super::path::CheckContext;
 use super::prober::Prober;
 use super::roster::{Greeting, Roster};
 use super::speakers::Speakers;
+use super::survey::Mail;
 use super::traffic::Traffic;
 use super::witnesses::Witnesses;
 use super::{Condition, Hello, Local, Moment, Peer, Periods, admission, report};
@@ -228,6 +229,11 @@ impl Network {
             return Ok(());
         }
         match header.kind {
+            _ if Mail::is_one(&header) => {
+                let sender = self.roster.get(from.node());
+                let mail = Mail::read(now, &self.local, sender, id, &header, records)?;
+                notes.mail.extend(mail);
+            }
             kind::HELLO | kind::BEACON
                 if from.node() == codec.mac && header.epoch == codec.epoch =>
             {
@@ -335,6 +341,7 @@ impl Network {
             questions: notes.questions,
             events: notes.events,
             refusals: notes.refusals,
+            mail: notes.mail,
         };
         for mac in notes.to_write {
             let Some(peer) = self.roster.get_mut(mac).filter(|peer| peer.is_proven) else {
@@ -393,6 +400,10 @@ impl Network {
         self.roster.proven()
     }
 
+    pub(super) fn peer(&self, mac: Mac) -> Option<&Peer> {
+        self.roster.get(mac).filter(|peer| peer.is_proven)
+    }
+
     /// Every host route that the actions so far have asked for.
     pub fn routes(&self) -> impl Iterator<Item = (IpAddr, PeerRoute)> {
         self.peers().flat_map(Peer::routes)
@@ -401,7 +412,8 @@ impl Network {
     /// A peer as status shows it. `readings` are by slot.
     pub fn describe(&self, peer: &Peer, readings: &[Option<PathReading>]) -> snapshot::Peer {
         let shares = self.traffic.shares(&self.local, peer);
-        peer.describe(&self.local, &shares, self.traffic.load(peer.mac), readings)
+        let load = self.traffic.load(peer.mac);
+        peer.describe(&self.local, self.peers(), &shares, load, readings)
     }
 
     pub fn warnings(&self, now: Moment) -> Vec<String> {
@@ -411,6 +423,12 @@ impl Network {
     /// A VLAN that a switch has never carried leaves no path to be down, so it shows only here.
     pub fn unheard_vlans(&self, rail: u8) -> Vec<VlanId> {
         admission::unheard_vlans(&self.local, self.peers(), rail)
+    }
+
+    /// Whether a rail lacks paths that it should have.
+    pub fn misses_paths(&self, rail: u8) -> bool {
+        let missing = |peer: &Peer| peer.missing_paths(&self.local, self.peers());
+        (self.peers().flat_map(missing)).any(|(id, _)| id.rail == rail)
     }
 
     /// The peer that would have no working path left if the node were as `local` says.

@@ -21,6 +21,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::control::clients::{Clients, Seat};
 use crate::control::{self, Call, Reply, Request};
+use crate::health::Demand;
 
 const REQUEST_BYTES: usize = 8192;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
@@ -94,8 +95,15 @@ async fn respond(
 }
 
 async fn scrape(calls: &mpsc::Sender<Call>) -> Result<String> {
-    match control::ask(calls, Request::Status { memory: false }).await? {
-        Reply::Status(snapshot) => series::encode(&snapshot),
+    let (demand, map) = (Demand::Watch, false);
+    let status = control::ask(calls, Request::Status { memory: false }).await?;
+    match (
+        status,
+        control::ask(calls, Request::Cluster { demand, map }).await?,
+    ) {
+        (Reply::Status(snapshot), Reply::Cluster(progress)) => {
+            series::encode(&snapshot, progress.findings.as_ref())
+        }
         _ => bail!("the daemon gave no snapshot"),
     }
 }

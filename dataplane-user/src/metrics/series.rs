@@ -4,27 +4,68 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use braid_diagnosis::Findings;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
-use crate::report::text::printable;
-use crate::report::verdict::{Level, Verdict, has_spare, working_paths, worst_first};
+use crate::report::text::{printable, some_of};
+use crate::report::verdict::{
+    Level, Verdict, has_spare, is_built_without_spare, working_paths, worst_first,
+};
 use crate::snapshot::{Peer, Snapshot, State};
 
 /// Only this many peers and paths have series of their own: the worst ones.
 const PEERS: usize = 64;
 const PATHS: usize = 128;
+const SUSPECTS: usize = 32;
 
 const STATES: [State; 4] = [State::Up, State::Degraded, State::Drained, State::Down];
 
-pub fn encode(snapshot: &Snapshot) -> Result<String> {
+pub fn encode(snapshot: &Snapshot, findings: Option<&Findings>) -> Result<String> {
     let mut series = Series::default();
     let peers = worst_first(&snapshot.peers);
     node(&mut series, snapshot);
     rails(&mut series, snapshot);
     worst_peers(&mut series, &peers);
     worst_paths(&mut series, &peers);
+    findings
+        .into_iter()
+        .for_each(|it| whole_cluster(&mut series, it));
     series.encode()
+}
+
+fn whole_cluster(series: &mut Series, findings: &Findings) {
+    let silent = findings
+        .nodes
+        .iter()
+        .filter(|it| it.mac.is_some() && !it.answered);
+    series
+        .with(&[])
+        .add(
+            "cluster_faults",
+            findings.faults().count() as f64,
+            "Faults that `braid cluster` finds.",
+        )
+        .add(
+            "cluster_nodes_not_answering",
+            silent.count() as f64,
+            "Nodes that gave no report.",
+        )
+        .add(
+            "cluster_age_seconds",
+            findings.age_ms as f64 / 1e3,
+            "The time since the nodes were asked.",
+        );
+    for suspect in findings.suspects.iter().take(SUSPECTS) {
+        let (kind, fault) = (suspect.kind.to_string(), suspect.fault.to_string());
+        series
+            .with(&[
+                ("ends", &some_of(&suspect.ends)),
+                ("fault", &fault),
+                ("kind", &kind),
+            ])
+            .add("suspect", 1.0, "1 for a part that may be at fault.");
+    }
 }
 
 fn node(series: &mut Series, snapshot: &Snapshot) {
@@ -59,6 +100,11 @@ fn node(series: &mut Series, snapshot: &Snapshot) {
             "peers_without_spare",
             exposed.count() as f64,
             "Peers that one more failure would cut off.",
+        )
+        .add(
+            "peers_built_without_spare",
+            peers.iter().filter(|it| is_built_without_spare(it)).count() as f64,
+            "Peers that have no spare though nothing is wrong.",
         )
         .add(
             "warnings",
@@ -262,13 +308,14 @@ fn metric((labels, value): (Labels, f64)) -> Metric {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::samples::{HOSTILE_NAME, cluster, fail};
+    use crate::report::samples::{HOSTILE_NAME, cluster, fail, findings};
 
     #[test]
     fn a_larger_cluster_adds_no_series_and_keeps_its_problems() {
         let mut large = cluster(2000, 2, 4);
         fail(&mut large, |peer, _| peer == "n1999");
-        let [small, large] = [cluster(100, 2, 4), large].map(|snapshot| encode(&snapshot).unwrap());
+        let [small, large] =
+            [cluster(100, 2, 4), large].map(|snapshot| encode(&snapshot, None).unwrap());
         assert_eq!(small.lines().count(), large.lines().count());
         for line in [
             "braid_health 2",
@@ -285,7 +332,7 @@ mod tests {
         let mut snapshot = cluster(1, 1, 0);
         snapshot.peers[0].name = HOSTILE_NAME.into();
         let label = r#"{peer="x\\u{1b}[2J\"} 1\\nbraid_forged{a=\"\\|",peer_mac="#;
-        let text = encode(&snapshot).unwrap();
+        let text = encode(&snapshot, Some(&findings(HOSTILE_NAME))).unwrap();
         assert!(
             text.contains(label) && !text.contains("\nbraid_forged"),
             "{text}"
@@ -304,7 +351,7 @@ mod tests {
                 .map(str::to_owned)
                 .collect()
         };
-        let real = names(&encode(&snapshot).unwrap());
+        let real = names(&encode(&snapshot, Some(&findings("n2"))).unwrap());
         assert_eq!(names(include_str!("../../../docs/metrics.md")), real);
         assert!(names(include_str!("../../../packaging/prometheus/alerts.yml")).is_subset(&real));
     }

@@ -1,5 +1,6 @@
 //! Snapshots and events, put into words.
 
+pub mod cluster;
 mod event;
 pub mod status;
 pub mod table;

@@ -1,5 +1,6 @@
 //! Snapshots for tests.
 
+use braid_diagnosis::{Findings, NodeState, Outcome, PathReport, RailReport, Report, diagnose};
 use braid_maps::{Mac, VlanId};
 
 use crate::snapshot::{Path, Peer, Rail, Snapshot, State, VERSION};
@@ -69,4 +70,38 @@ pub fn fail(snapshot: &mut Snapshot, chosen: impl Fn(&str, &Path) -> bool) {
             peer.state = State::Down;
         }
     }
+}
+
+/// Those of n1, whose one path over eth2 is dead. It leads to a node that does not answer.
+pub fn findings(peer: &str) -> Findings {
+    let node = |number: u8, name: &str, state| {
+        let rail = |number| RailReport {
+            number,
+            device: format!("eth{number}"),
+            has_carrier: true,
+            ..RailReport::default()
+        };
+        Report {
+            mac: Mac::of_node([number; 5]),
+            name: name.into(),
+            state,
+            rails: vec![rail(1), rail(2)],
+            ..Report::default()
+        }
+    };
+    let mut reports = [
+        node(1, "n1", NodeState::Degraded),
+        node(2, peer, NodeState::Silent),
+    ];
+    let path = |(rail, outcome)| PathReport {
+        peer: reports[1].mac,
+        rail,
+        peer_rail: rail,
+        vlan: None,
+        outcome,
+        sent: 0,
+        lost: 0,
+    };
+    reports[0].paths = [(1, Outcome::Whole), (2, Outcome::Dead)].map(path).into();
+    diagnose(None, &reports).0
 }

@@ -21,14 +21,11 @@ impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let snapshot = self.snapshot;
         writeln!(f, "{}", title(snapshot))?;
-        let Verdict {
-            level,
-            summary,
-            problems,
-        } = Verdict::of(snapshot);
+        let verdict = Verdict::of(snapshot);
+        let Verdict { level, summary, .. } = &verdict;
         let style = colour(level.tone()).on_default().bold();
         writeln!(f, "{style}{level}{style:#}: {summary}")?;
-        for problem in problems {
+        for problem in verdict.lines() {
             writeln!(f, "  - {problem}")?;
         }
         write!(f, "\n{}", table::rails(&snapshot.rails))?;

@@ -9,7 +9,7 @@ use comfy_table::presets::NOTHING;
 use comfy_table::{CellAlignment, ColumnConstraint};
 
 use super::text::{self, printable};
-use super::verdict::{self, Level, works};
+use super::verdict::{self, works};
 use crate::snapshot::{Path, Peer, Rail, State};
 
 /// Marks the heading of a column that is aligned to the right.
@@ -91,6 +91,8 @@ pub fn rails(rails: &[Rail]) -> Table {
         ">MTU",
         "VLANS",
         "MODE",
+        "SWITCH",
+        "PORT",
         ">SENT",
         ">RECEIVED",
         "REASON",
@@ -107,6 +109,8 @@ pub fn rails(rails: &[Rail]) -> Table {
             or_empty(rail.mtu),
             shown_if(is_tagged, text::vlans(rail.vlans.iter().copied())),
             shown_if(rail.hook.is_some(), rail.mode.clone()),
+            or_empty(rail.switch.as_ref()),
+            or_empty(rail.switch_port.as_ref()),
             text::bytes(rail.tx_bytes),
             text::bytes(rail.rx_bytes),
             or_empty(rail.reason.as_ref()),
@@ -138,7 +142,7 @@ pub fn peers(peers: &[&Peer], sent: Sent<'_>) -> Table {
             sent(peer, &peer.paths),
             or_empty(verdict::reason(peer)),
         ];
-        table.push(Level::of(peer).tone(), &cells);
+        table.push(peer.state, &cells);
     }
     table
 }

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use braid_diagnosis::NodeState;
+
 use super::text::{self, count, printable, some_of};
 use crate::snapshot::{Path, Peer, Rail, Snapshot, State};
 
@@ -29,7 +31,7 @@ impl Level {
     pub fn of(peer: &Peer) -> Self {
         match peer.state {
             State::Down => Self::CutOff,
-            State::Up if peer.paths.len() > 1 => Self::Redundant,
+            State::Up if has_spare(peer) => Self::Redundant,
             _ => Self::Degraded,
         }
     }
@@ -52,21 +54,27 @@ pub fn working_paths(peer: &Peer) -> usize {
     peer.paths.iter().filter(|path| works(path.state)).count()
 }
 
-/// Whether the peer would outlive one more failure. Where there are several rails, paths that all
-/// share one are no spare for each other.
+/// Whether no single NIC, cable or switch that the node knows of parts it from the peer.
 pub fn has_spare(peer: &Peer) -> bool {
-    let ends: [fn(&Path) -> &str; 2] = [|path| &path.rail, |path| &path.peer_rail];
-    let spread = |end: fn(&Path) -> &str| {
-        let working = peer.paths.iter().filter(|path| works(path.state));
-        differ(working.map(end)) || !differ(peer.paths.iter().map(end))
-    };
-    working_paths(peer) > 1 && ends.into_iter().all(spread)
+    working_paths(peer) > 0 && weak_point(peer).is_none()
 }
 
-fn differ<'a>(mut names: impl Iterator<Item = &'a str>) -> bool {
-    names
-        .next()
-        .is_some_and(|first| names.any(|name| name != first))
+/// Whether the peer has no spare though nothing is wrong.
+pub fn is_built_without_spare(peer: &Peer) -> bool {
+    peer.state == State::Up && !has_spare(peer)
+}
+
+/// Something that all working paths cross.
+fn weak_point(peer: &Peer) -> Option<String> {
+    let sole = |end: fn(&Path) -> &str| {
+        let mut names = peer.paths.iter().filter(|it| works(it.state)).map(end);
+        names
+            .next()
+            .filter(|&first| names.all(|name| name == first))
+    };
+    (sole(|path| &path.rail).map(|rail| format!("this node's {rail}")))
+        .or_else(|| sole(|path| &path.peer_rail).map(|rail| format!("the peer's {rail}")))
+        .or_else(|| peer.shared_part.clone())
 }
 
 /// The peers with the worst problems first, and otherwise by name.
@@ -90,6 +98,8 @@ pub struct Verdict {
     pub summary: String,
     /// Worst first, with what many peers share said once. Safe to print.
     pub problems: Vec<String>,
+    /// What keeps it from being fully redundant though nothing is at fault. Safe to print.
+    pub limits: Vec<String>,
 }
 
 impl Verdict {
@@ -99,35 +109,66 @@ impl Verdict {
             .partition(|peer| peer.state == State::Down);
         let isolated = !snapshot.rails.iter().any(|rail| works(rail.state));
 
-        let mut problems = Vec::new();
-        if isolated {
-            problems.push("no rail works".to_owned());
-        } else {
-            problems.extend(lost_peers(&lost));
-        }
+        let mut problems = Vec::from_iter(lost_peers(&lost));
+        problems.extend(isolated.then(|| "no rail works".to_owned()));
         for rail in &snapshot.rails {
             problems.extend(rail_problems(rail, &reachable));
         }
-        problems.extend(other_peer_problems(&reachable));
+        problems.extend(missing_paths(&reachable));
         problems.extend(snapshot.warnings.iter().cloned());
-        if snapshot.peers.is_empty() {
-            problems.push("no peer has been heard; `braid doctor` looks for the cause".to_owned());
-        }
+        let limits = limits(snapshot, &reachable);
 
         let level = if isolated || !lost.is_empty() {
             Level::CutOff
-        } else if problems.is_empty() {
+        } else if problems.is_empty() && limits.is_empty() {
             Level::Redundant
         } else {
             Level::Degraded
         };
-        let problems = problems.iter().map(|problem| printable(problem)).collect();
+        let [problems, limits] =
+            [problems, limits].map(|lines| lines.iter().map(|line| printable(line)).collect());
         Self {
             level,
             summary: summary(snapshot, level, reachable.len()),
             problems,
+            limits,
         }
     }
+
+    pub fn lines(&self) -> impl Iterator<Item = &String> {
+        self.problems.iter().chain(&self.limits)
+    }
+
+    /// As the node tells it to others.
+    pub fn state(&self) -> NodeState {
+        match self.level {
+            Level::Redundant => NodeState::Redundant,
+            Level::Degraded if self.problems.is_empty() => NodeState::NoSpare,
+            Level::Degraded => NodeState::Degraded,
+            Level::CutOff => NodeState::CutOff,
+        }
+    }
+}
+
+fn limits(snapshot: &Snapshot, peers: &[&Peer]) -> Vec<String> {
+    if snapshot.peers.is_empty() {
+        return vec!["no peer has been heard yet".to_owned()];
+    }
+    let bare: Vec<_> = (peers.iter().copied())
+        .filter(|peer| is_built_without_spare(peer))
+        .collect();
+    let points = bare.iter().filter_map(|peer| weak_point(peer));
+    let reasons: Vec<_> = points
+        .map(|point| format!("every path crosses {point}"))
+        .collect();
+    let because = because(reasons.iter().map(|reason| Some(&**reason)));
+    let no_spare =
+        (!bare.is_empty()).then(|| format!("wired with no spare to {}{because}", names(&bare)));
+    let paths = || snapshot.peers.iter().flat_map(|peer| &peer.paths);
+    let is_idle = |rail: &&Rail| works(rail.state) && paths().all(|path| path.rail != rail.device);
+    let idle = snapshot.rails.iter().filter(is_idle);
+    let idle = idle.map(|rail| format!("rail {} reaches no peer", rail.device));
+    no_spare.into_iter().chain(idle).collect()
 }
 
 fn summary(snapshot: &Snapshot, level: Level, reachable: usize) -> String {
@@ -169,9 +210,6 @@ fn rail_problems(rail: &Rail, peers: &[&Peer]) -> Vec<String> {
             by_state.entry(path.state).or_default().push((peer, path));
         }
     }
-    if by_state.is_empty() && !peers.is_empty() {
-        problems.push(format!("rail {device} reaches no peer"));
-    }
     if !rail.unheard_vlans.is_empty() {
         let vlans = text::vlans(rail.unheard_vlans.iter().copied().map(Some));
         problems.push(format!("VLAN {vlans} on {device} reaches no peer"));
@@ -198,24 +236,14 @@ fn rail_problems(rail: &Rail, peers: &[&Peer]) -> Vec<String> {
     problems
 }
 
-/// What is wrong with peers whose paths are all up.
-fn other_peer_problems(peers: &[&Peer]) -> Vec<String> {
-    let all_up = |peer: &&Peer| peer.paths.iter().all(|path| path.state == State::Up);
-    let troubled = peers
-        .iter()
-        .copied()
-        .filter(all_up)
-        .filter(|peer| Level::of(peer) != Level::Redundant);
-    let (single, degraded): (Vec<_>, Vec<_>) = troubled.partition(|peer| peer.state == State::Up);
-    let mut problems = Vec::new();
-    if !degraded.is_empty() {
-        let because = because(degraded.iter().map(|peer| peer.reason.as_deref()));
-        problems.push(format!("degraded towards {}{because}", names(&degraded)));
-    }
-    if !single.is_empty() {
-        problems.push(format!("only one path leads to {}", names(&single)));
-    }
-    problems
+/// The peers that lack paths, while those that they have are all up.
+fn missing_paths(peers: &[&Peer]) -> Option<String> {
+    let all_up = |peer: &Peer| peer.paths.iter().all(|path| path.state == State::Up);
+    let lacking: Vec<_> = (peers.iter().copied())
+        .filter(|it| it.state != State::Up && all_up(it))
+        .collect();
+    let because = because(lacking.iter().map(|peer| peer.reason.as_deref()));
+    (!lacking.is_empty()).then(|| format!("degraded towards {}{because}", names(&lacking)))
 }
 
 /// Why a peer is not up: its own reason, or else that of its worst path.
@@ -253,7 +281,7 @@ mod tests {
     #[track_caller]
     fn assert_verdict(snapshot: &Snapshot, level: Level, problems: &[&str]) {
         let verdict = Verdict::of(snapshot);
-        assert_eq!(verdict.problems, problems);
+        assert_eq!(Vec::from_iter(verdict.lines()), problems);
         assert_eq!(verdict.level, level);
     }
 
@@ -308,18 +336,22 @@ mod tests {
     }
 
     #[test]
-    fn vlans_of_the_last_rail_are_no_spare() {
-        assert!(has_spare(&cluster(1, 1, 2).peers[0]));
+    fn vlans_of_one_rail_are_no_spare() {
+        assert!(!has_spare(&cluster(1, 1, 2).peers[0]));
         let mut snapshot = cluster(1, 2, 2);
         fail(&mut snapshot, |_, path| path.rail == "eth2");
         assert!(!has_spare(&snapshot.peers[0]));
     }
 
     #[test]
-    fn a_path_that_never_existed_is_not_redundancy() {
+    fn wiring_without_a_spare_is_said_to_have_none_and_is_no_problem() {
         let mut snapshot = cluster(1, 2, 0);
-        snapshot.peers[0].paths.pop();
-        let lines = ["rail eth2 reaches no peer", "only one path leads to n2"];
+        snapshot.peers[0].paths[1].rail = "eth1".into();
+        let lines = [
+            "wired with no spare to n2: every path crosses this node's eth1",
+            "rail eth2 reaches no peer",
+        ];
         assert_verdict(&snapshot, Level::Degraded, &lines);
+        assert_eq!(Verdict::of(&snapshot).state(), NodeState::NoSpare);
     }
 }

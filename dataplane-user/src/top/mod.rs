@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use braid_diagnosis::Findings;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
@@ -19,6 +20,7 @@ use crate::snapshot::Snapshot;
 
 enum Input {
     Sample(Box<Result<Snapshot>>, Instant),
+    Findings(Option<Findings>),
     Terminal(std::io::Result<Event>),
 }
 
@@ -39,7 +41,9 @@ fn inputs(node: Node, interval: Duration) -> mpsc::Receiver<Input> {
         loop {
             thread::sleep(interval);
             let sample = Input::Sample(Box::new(control::status(&node, false)), Instant::now());
-            if samples.send(sample).is_err() {
+            // A daemon of the first release has none.
+            let findings = || Input::Findings(control::watch(&node).ok().flatten());
+            if samples.send(sample).is_err() || samples.send(findings()).is_err() {
                 break;
             }
         }
@@ -57,6 +61,7 @@ fn show(
         terminal.draw(|frame| view.draw(frame))?;
         match inputs.recv()? {
             Input::Sample(sample, time) => view.update(*sample, time),
+            Input::Findings(findings) => view.findings = findings,
             Input::Terminal(event) => {
                 let Some(key) = event?.as_key_press_event() else {
                     continue;

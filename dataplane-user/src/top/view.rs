@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use anyhow::Result;
+use braid_diagnosis::Findings;
 use braid_maps::{Mac, Rate};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -15,13 +16,15 @@ use ratatui::widgets::{List, ListState, RenderDirection, Sparkline};
 use super::history::History;
 use crate::report::table::{self, Table};
 use crate::report::verdict::{Verdict, worst_first};
-use crate::report::{status, text};
+use crate::report::{cluster, status, text};
 use crate::snapshot::{Path, Peer, Snapshot, State};
 
 const PROBLEM_LINES: usize = 3;
 
 pub struct View {
     history: History,
+    /// Of the whole cluster.
+    pub findings: Option<Findings>,
     /// Why the last sample failed.
     error: Option<anyhow::Error>,
     /// The peer whose paths are shown. Until one is chosen, it is the worst.
@@ -33,6 +36,7 @@ impl View {
     pub fn new(history: History) -> Self {
         Self {
             history,
+            findings: None,
             error: None,
             selected: None,
             scroll: ListState::default(),
@@ -109,16 +113,11 @@ impl View {
                 .map(|line| Line::from(line.into_owned()))
                 .collect::<Vec<_>>()
         };
-        let (tone, headline, problems) = match (&self.error, Verdict::of(&self.history.snapshot)) {
-            (Some(error), _) => (State::Down, format!("OUT OF DATE: {error:#}"), Vec::new()),
-            (
-                None,
-                Verdict {
-                    level,
-                    summary,
-                    problems,
-                },
-            ) => (level.tone(), format!("{level}: {summary}"), problems),
+        let verdict = Verdict::of(&self.history.snapshot);
+        let Verdict { level, summary, .. } = &verdict;
+        let (tone, headline) = match &self.error {
+            Some(error) => (State::Down, format!("OUT OF DATE: {error:#}")),
+            None => (level.tone(), format!("{level}: {summary}")),
         };
         let mut header = Text::from(status::title(&self.history.snapshot));
         header.extend(
@@ -126,10 +125,17 @@ impl View {
                 .into_iter()
                 .map(|line| line.fg(colour(tone)).bold()),
         );
-        let problems = problems
-            .iter()
-            .flat_map(|problem| wrap(format!("  - {problem}")));
-        header.extend(problems.take(PROBLEM_LINES));
+        if self.error.is_none() {
+            let faults = self.findings.iter().flat_map(Findings::faults);
+            let faults = faults.flat_map(|it| wrap(format!("  ! {}", cluster::sentence(it))));
+            header.extend(
+                faults
+                    .take(PROBLEM_LINES)
+                    .map(|it| it.fg(colour(State::Down))),
+            );
+            let problems = verdict.lines().flat_map(|it| wrap(format!("  - {it}")));
+            header.extend(problems.take(PROBLEM_LINES));
+        }
         header
     }
 
@@ -227,7 +233,7 @@ mod tests {
     use ratatui::backend::TestBackend;
 
     use super::*;
-    use crate::report::samples::{HOSTILE_NAME, cluster, fail};
+    use crate::report::samples::{HOSTILE_NAME, cluster, fail, findings};
 
     fn screen(view: &mut View, width: u16, height: u16) -> String {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
@@ -258,6 +264,14 @@ mod tests {
         view.move_selection(isize::MAX);
         let last = screen(&mut view, 80, 24);
         assert!(last.contains("n1001  eth1 -> eth1"), "{last}");
+    }
+
+    #[test]
+    fn the_clusters_suspects_stand_under_the_verdict() {
+        let mut view = view_of(cluster(1, 2, 0));
+        view.findings = Some(findings("n2"));
+        let screen = screen(&mut view, 200, 24);
+        assert!(screen.contains("the cable of n2:eth2 is cut"), "{screen}");
     }
 
     #[test]

@@ -4,10 +4,12 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use braid_lab::{Cluster, Namespace, Process, SwitchKind, stdout_of, wait_until};
+use braid_lab::{Cluster, Namespace, SwitchKind, stdout_of, wait_until};
 use braid_plan::{Kind, Mode, Options};
 use braid_tests::{braid, plan, require};
 use serde_json::Value;
+
+use crate::lldpd::Lldpd;
 
 const MACHINES: [&str; 5] = ["n1", "n2", "leaf1", "leaf2", "spine1"];
 const CABLES: [[(&str, &str); 2]; 6] = [
@@ -18,32 +20,6 @@ const CABLES: [[(&str, &str); 2]; 6] = [
     [("leaf1", "swp52"), ("spine1", "swp1")],
     [("leaf2", "swp51"), ("spine1", "swp3")],
 ];
-
-/// lldpd in a namespace, with a `/run` of its own for its socket.
-struct Lldpd<'a> {
-    machine: &'a Namespace,
-    _process: Process,
-}
-
-impl<'a> Lldpd<'a> {
-    fn start(name: &str, machine: &'a Namespace) -> Result<Self> {
-        machine.run("mount -t tmpfs -o mode=755 none /run")?;
-        let config =
-            format!("configure system hostname {name}.example.com\nconfigure lldp tx-interval 1\n");
-        machine.enter(|| Ok(fs::write("/run/lldpd.conf", config)?))?;
-        let mut command = machine.command("sh");
-        command.args(["-c", "exec lldpd -d -O /run/lldpd.conf 2>/run/lldpd.log"]);
-        let _process = Process::spawn(command)?;
-        Ok(Self { machine, _process })
-    }
-}
-
-/// It forks a child that gives up its privileges.
-impl Drop for Lldpd<'_> {
-    fn drop(&mut self) {
-        _ = self.machine.kill_processes();
-    }
-}
 
 fn wire(machines: &[Namespace]) -> Result<()> {
     let machine = |name| &machines[MACHINES.iter().position(|&it| it == name).unwrap()];
@@ -72,7 +48,7 @@ fn what_lldpd_hears_is_the_cabling_in_every_format() -> Result<()> {
         .map(|_| Namespace::new())
         .collect::<Result<_>>()?;
     wire(&machines)?;
-    let start = |(name, machine)| Lldpd::start(name, machine);
+    let start = |(name, machine)| Lldpd::start(machine, &[(name, String::new())]);
     let _daemons = (MACHINES.into_iter().zip(&machines).map(start)).collect::<Result<Vec<_>>>()?;
     wait_until("both ends of every cable to be heard", || {
         let heard = machines.iter().flat_map(|it| it.run("lldpctl -f keyvalue"));

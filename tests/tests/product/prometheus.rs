@@ -79,7 +79,10 @@ fn prometheus_scrapes_a_node_and_sees_a_rail_fail() -> Result<()> {
         json!(NAME)
     ))?;
     lab.rail("n1", 2).fault(Fault::CarrierLoss)?;
-    wait_for_series(r#"ALERTS{alertname="BraidRailDown", rail="eth2"} and on() braid_health == 1"#)
+    wait_for_series(
+        r#"ALERTS{alertname="BraidRailDown", rail="eth2"} and on() braid_health == 1"#,
+    )?;
+    wait_for_series(r#"ALERTS{alertname="BraidSuspect", ends="n1:eth2", fault="cut"}"#)
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Puts the state of paths and peers into words, for events and for status.
 
 mod events;
+mod spares;
 mod status;
 pub mod warnings;
 

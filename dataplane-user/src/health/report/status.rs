@@ -1,20 +1,23 @@
 //! A peer as status shows it.
 
+use braid_diagnosis::Outcome;
 use braid_maps::{Rank, limits};
 
 use super::{Standing, peer_rail_name, rail_name, reason};
 use crate::balance::Share;
-use crate::forwarding::PathReading;
+use crate::forwarding::{PathId, PathReading};
 use crate::health::load::Load;
 use crate::health::path::WatchedPath;
 use crate::health::{Condition, Local, Peer};
 use crate::snapshot::{self, State};
 
 impl Peer {
-    /// `shares` are in the order of the paths, and `readings` by slot.
-    pub(in crate::health) fn describe(
+    /// `peers` are all of the node's. `shares` are in the order of the paths, and `readings` by
+    /// slot.
+    pub(in crate::health) fn describe<'a>(
         &self,
         local: &Local,
+        peers: impl Iterator<Item = &'a Peer> + Clone,
         shares: &[Share],
         load: Option<&Load>,
         readings: &[Option<PathReading>],
@@ -69,7 +72,11 @@ impl Peer {
         };
         let mut paths: Vec<_> = self.paths.iter().zip(shares).map(describe).collect();
         paths.sort_by(|a, b| (&a.rail, a.vlan, &a.peer_rail).cmp(&(&b.rail, b.vlan, &b.peer_rail)));
-        let reason = self.trouble(local, &paths);
+        let reason = trouble(&paths).or_else(|| {
+            let mut missing = self.missing_paths(local, peers).into_iter();
+            let (id, _) = missing.find(|&(_, outcome)| outcome == Outcome::Absent)?;
+            Some(self.why_missing(local, id))
+        });
         let state = if !self.is_reachable() {
             State::Down
         } else if reason.is_some() {
@@ -84,51 +91,35 @@ impl Peer {
             reason,
             mtu: self.profile.mtu.into(),
             addresses: self.label.addresses().collect(),
+            shared_part: self.shared_part(local),
             paths,
         }
     }
 
-    fn trouble(&self, local: &Local, paths: &[snapshot::Path]) -> Option<String> {
-        let bad: Vec<_> = paths
-            .iter()
-            .filter(|path| path.state != State::Up)
-            .collect();
-        if !bad.is_empty() {
-            let mut causes: Vec<_> = bad
-                .iter()
-                .map(|path| {
-                    format!(
-                        "{}: {}",
-                        path.rail,
-                        path.reason.as_deref().unwrap_or_default()
-                    )
-                })
-                .collect();
-            causes.dedup();
-            causes.truncate(limits::RAILS);
-            return Some(causes.join("; "));
-        }
-        // A cable that was dead from the start has left no path to be down.
-        let ours = local.rails.iter().find(|rail| {
-            self.paths
-                .iter()
-                .all(|path| path.id.rail != rail.info.number)
-        })?;
-        let theirs = self.profile.rails.iter().find(|rail| {
-            self.paths
-                .iter()
-                .all(|path| path.id.peer_rail != rail.number)
-        })?;
-        let why = if theirs.condition == Condition::NoCarrier {
-            "has no carrier"
-        } else {
-            "has never been heard"
+    fn why_missing(&self, local: &Local, id: PathId) -> String {
+        let why = match (self.profile.rail(id.peer_rail), id.vlan) {
+            (Some(rail), _) if rail.condition == Condition::NoCarrier => "has no carrier".into(),
+            (_, Some(vlan)) => format!("has never been heard in VLAN {vlan}"),
+            _ => "has never been heard".into(),
         };
-        Some(format!(
-            "no path on {}: the peer's {} {why}",
-            ours.info.device, theirs.device
-        ))
+        let (ours, theirs) = (rail_name(local, id), peer_rail_name(self, id));
+        format!("no path on {ours}: the peer's {theirs} {why}")
     }
+}
+
+fn trouble(paths: &[snapshot::Path]) -> Option<String> {
+    let bad = paths.iter().filter(|path| path.state != State::Up);
+    let cause = |path: &snapshot::Path| {
+        format!(
+            "{}: {}",
+            path.rail,
+            path.reason.as_deref().unwrap_or_default()
+        )
+    };
+    let mut causes: Vec<_> = bad.map(cause).collect();
+    causes.dedup();
+    causes.truncate(limits::RAILS);
+    (!causes.is_empty()).then(|| causes.join("; "))
 }
 
 fn rounded(microseconds: f32) -> f64 {

@@ -6,10 +6,10 @@
 //! kernel forgets a pending checksum once the packet's start has moved past its place, and removing
 //! a tag takes the protocol from the bytes behind it. So the copy is cut down from the front.
 
-use braid_maps::Drop;
-use braid_maps::wire::{self, Control};
+use braid_maps::wire::{self, Control, in_ip};
+use braid_maps::{Drop, Tag};
 
-use crate::frame::{DOT1Q, ETHERNET, Frame, IPV4, Skb, TAG};
+use crate::frame::{ETHERNET, Frame, IPV4, Skb, TAG};
 use crate::verdict::Result;
 
 /// Well past the checksum of any packet that is not in a tunnel.
@@ -24,7 +24,7 @@ const IPV4_HEADER: u32 = 20;
 /// Leaves [`Control::SIZE`] bytes, with Braid's protocol, no tag and no pending checksum.
 #[inline(always)]
 pub fn make(skb: Skb) -> Result<()> {
-    skb.set_tag(0)?;
+    skb.set_tag(Tag::NONE)?;
     // The kernel refuses this for a packet in a tunnel, and for some that have crossed a veth.
     let _ = skb.set_len(PAST_CHECKSUM);
     // It removes many bytes at once from the front only of IP packets.
@@ -44,14 +44,23 @@ pub fn make(skb: Skb) -> Result<()> {
     Ok(())
 }
 
+/// Makes an ordinary control frame of one that came in an IP packet.
+#[inline(always)]
+pub fn unwrap(skb: Skb) -> Result<()> {
+    let tag = skb.tag();
+    skb.set_tag(Tag::NONE)?;
+    peel(skb, in_ip::HEADER as u32 / TAG, wire::ETHERTYPE.to_be())?;
+    skb.set_tag(tag)
+}
+
 /// Removes what follows the Ethernet header as if it were so many tags around this protocol.
 #[inline(always)]
 fn peel(skb: Skb, tags: u32, protocol: u16) -> Result<()> {
     // The second of these moves the first into the bytes, where it makes one more.
-    skb.push_tag(1)?;
-    skb.push_tag(1)?;
+    skb.push_tag(Tag::of_lane(1))?;
+    skb.push_tag(Tag::of_lane(1))?;
     for left in (0..=tags).rev() {
-        skb.store(ETHERNET + 2, &if left == 0 { protocol } else { DOT1Q })?;
+        skb.store(ETHERNET + 2, &if left == 0 { protocol } else { Tag::DOT1Q })?;
         skb.pop_tag()?;
     }
     skb.pop_tag()

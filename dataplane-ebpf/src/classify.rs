@@ -1,9 +1,10 @@
-//! Reads a packet's IP and transport headers, and finds the mode that the rules give it.
+//! Reads a packet's IP and transport headers, or those of the packet that it carries in VXLAN or
+//! Geneve, and finds the mode that the rules give it.
 
 use braid_maps::{FlowKey, Mode, Rule, Settings, mix, mix64};
 use bytemuck::{Pod, Zeroable};
 
-use crate::frame::{ETHERNET, Frame, IPV4, IPV6};
+use crate::frame::{ETHERNET, Frame, IPV4, IPV6, Nested};
 use crate::maps;
 use crate::verdict::Result;
 
@@ -13,6 +14,10 @@ const SCTP: u8 = 132;
 const IPV6_FRAGMENT: u8 = 44;
 const IPV6_HEADER: u32 = 40;
 pub const TCP_HEADER: u32 = 20;
+const UDP_HEADER: u32 = 8;
+/// IANA's port, and the older one that Linux takes by default.
+const VXLAN: [u16; 2] = [4789, 8472];
+const GENEVE: u16 = 6081;
 
 /// The most TCP payload that counts as a request, a reply or an ACK, and not as part of a stream.
 pub const SMALL: u32 = 512;
@@ -24,13 +29,15 @@ pub const SMALL: u32 = 512;
 pub struct Packet {
     /// Ports are in host order.
     pub flow: FlowKey,
-    /// Of the IP packet, by its header.
+    /// Of the outer IP packet, by its header.
     pub size: u32,
     /// Where the transport header starts.
     pub transport: u32,
     pub payload: u32,
     /// Identifies the datagram that this is a fragment of.
     fragment_id: u32,
+    /// The outer ports, if the rest tells of a packet in a tunnel.
+    tunnel: [u16; 2],
     pub tcp: Tcp,
     pub protocol: u8,
     dscp: u8,
@@ -94,6 +101,45 @@ impl Packet {
     /// Fills a zeroed packet from the network header at `network`.
     #[inline(never)]
     pub fn read(&mut self, frame: impl Frame, ethertype: u16, network: u32) {
+        self.read_layer(frame, ethertype, network);
+        if self.protocol == UDP
+            && self.fragment == 0
+            && let Some((ethertype @ (IPV4 | IPV6), network)) = self.find_inner(frame)
+        {
+            let (size, dscp) = (self.size, self.dscp);
+            self.tunnel = [self.flow.source_port, self.flow.destination_port];
+            (self.flow.source_port, self.flow.destination_port) = (0, 0);
+            self.read_layer(Nested(frame), ethertype, network);
+            (self.size, self.dscp) = (size, dscp);
+        }
+    }
+
+    /// The ethertype of the packet in this datagram, and where it starts.
+    #[inline(always)]
+    fn find_inner(&self, frame: impl Frame) -> Option<(u16, u32)> {
+        const HEADER: u32 = 8;
+        const HAS_VNI: u8 = 0x08;
+        const BRIDGED: u16 = 0x6558_u16.to_be();
+        let (port, start) = (self.flow.destination_port, self.transport + UDP_HEADER);
+        if port != GENEVE && !VXLAN.contains(&port) {
+            return None;
+        }
+        let [first, _, high, low]: [u8; 4] = frame.load(start).ok()?;
+        let (kind, inner) = match port {
+            // The first byte has the version, 0, and the length of the options in words.
+            GENEVE if first < 0x40 => (u16::from_ne_bytes([high, low]), 4 * u32::from(first)),
+            _ if port != GENEVE && first & HAS_VNI != 0 => (BRIDGED, 0),
+            _ => return None,
+        };
+        let inner = start + HEADER + inner;
+        match kind {
+            BRIDGED => Some((frame.load(inner + ETHERNET - 2).ok()?, inner + ETHERNET)),
+            _ => Some((kind, inner)),
+        }
+    }
+
+    #[inline(always)]
+    fn read_layer(&mut self, frame: impl Frame, ethertype: u16, network: u32) {
         let read = match ethertype {
             IPV4 => self.read_ipv4(frame, network),
             IPV6 => self.read_ipv6(frame, network),
@@ -153,7 +199,6 @@ impl Packet {
 
     #[inline(always)]
     fn read_transport(&mut self, frame: impl Frame, network: u32) -> Result<()> {
-        const UDP_HEADER: u32 = 8;
         // The header's own size is 0 in GRO packets of more than 64 KB.
         let end = if self.size > self.transport - network {
             network + self.size
@@ -234,25 +279,26 @@ impl Packet {
         mix(mix64(addresses) ^ ports)
     }
 
-    /// The mode of the first rule that matches, or else the default.
+    /// The mode of the first rule that matches a tunnel's own packet, or else the packet in it, or
+    /// else the default.
     #[inline(always)]
     pub fn mode(&self, settings: &Settings) -> Mode {
         const STRIPE: u32 = Mode::Stripe as u32;
         const PROTECT: u32 = Mode::Protect as u32;
-        let ruled = match settings.rule_count {
-            0 => NO_RULE,
-            _ if self.transport == 0 => NO_RULE,
-            _ => {
-                let ports = [self.flow.source_port, self.flow.destination_port].map(u32::from);
-                braid_rule(
-                    self.protocol.into(),
-                    self.dscp.into(),
-                    self.size,
-                    ports[0],
-                    ports[1],
-                )
-            }
+        let rule = |protocol: u8, ports: [u16; 2]| {
+            let [from, to] = ports.map(u32::from);
+            braid_rule(protocol.into(), self.dscp.into(), self.size, from, to)
         };
+        let mut ruled = NO_RULE;
+        if settings.rule_count != 0 && self.transport != 0 {
+            if self.tunnel[1] != 0 {
+                ruled = rule(UDP, self.tunnel);
+            }
+            if ruled == NO_RULE {
+                let ports = [self.flow.source_port, self.flow.destination_port];
+                ruled = rule(self.protocol, ports);
+            }
+        }
         match ruled {
             NO_RULE if self.is_tcp() => Mode::Stripe,
             STRIPE => Mode::Stripe,

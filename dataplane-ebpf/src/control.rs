@@ -1,7 +1,7 @@
 //! Control frames as they arrive: vets all of them, answers probes, and records replies.
 
 use braid_maps::wire::{self, Control, flag, kind};
-use braid_maps::{Drop, Lane, LivePathState, NodeId, PathKey, Settings};
+use braid_maps::{Channel, Drop, Lane, LivePathState, NodeId, PathKey, Settings};
 
 use crate::address::{self, Arrival};
 use crate::peer::Peer;
@@ -60,14 +60,14 @@ pub fn vet(settings: &Settings, frame: &Control, rail: u8) -> Result<Vetted> {
     Ok(Vetted { sender, path, key })
 }
 
-/// Acts on a frame. `on_probe` sees a peer in use whose probe this is, while the frame is still as
-/// it came, and may have it passed up instead.
+/// Acts on a frame. `on_probe` sees a peer in use whose probe this is, and whether that is urgent,
+/// while the frame is still as it came. It may have the frame passed up instead.
 #[inline(always)]
 pub fn handle(
     settings: &Settings,
     frame: &mut Control,
     vetted: Vetted,
-    on_probe: impl FnOnce(&Peer, Time) -> bool,
+    on_probe: impl FnOnce(&Peer, bool, Time) -> bool,
 ) -> Result<Next> {
     let now = Time::now();
     let is_probe = frame.kind == kind::PROBE;
@@ -89,7 +89,7 @@ pub fn handle(
         && let Some(slot) = peer.route.slot_of(vetted.path)
         && let Some(way) = peer.way(slot)
     {
-        if is_probe && !on_probe(&peer, now) {
+        if is_probe && !on_probe(&peer, frame.flags & flag::URGENT != 0, now) {
             return Ok(Next::Daemon);
         }
         let is_first = way.state.kernel_probe.get() == 0;
@@ -116,7 +116,7 @@ pub fn handle(
 
     // A stranger is answered too: that is how it becomes a peer.
     [frame.ethernet.destination, frame.ethernet.source] =
-        address::macs(settings, vetted.sender, vetted.path);
+        address::macs(settings, Channel::new(vetted.sender, 0), vetted.path);
     frame.kind = kind::REPLY;
     frame.received_us = now.us();
     frame.probe_epoch = frame.epoch;

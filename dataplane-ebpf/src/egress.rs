@@ -2,15 +2,18 @@
 
 use aya_ebpf::bindings::__sk_buff;
 use braid_maps::wire::Ethernet;
-use braid_maps::{Count, Drop, Mode, NO_SLOT, Settings, Wish};
+use braid_maps::{Channel, Count, Drop, Mode, NO_SLOT, Settings, Wish, bit};
 use bytemuck::Zeroable;
 
 use crate::classify::Packet;
-use crate::frame::{ETHERNET, Frame, Note, Skb};
+use crate::frame::{ARP, ETHERNET, Frame, Note, Skb};
 use crate::peer::{Peer, Way};
 use crate::time::Time;
 use crate::verdict::{Result, Verdict};
-use crate::{address, atomic, hints, maps, overload, plain, probes, protect, review, select};
+use crate::{
+    address, atomic, channels, hints, maps, overload, plain, probes, protect, repeats, review,
+    select,
+};
 
 /// Sees a packet before the interface's queue, where its sender can still be told of a refusal.
 #[inline(always)]
@@ -33,22 +36,30 @@ pub fn send(skb: Skb) -> Result {
     skb.restore_priority();
     let settings = maps::settings().ok_or(Drop::NoPath)?;
     let ethernet: Ethernet = skb.header(0)?;
-    if let Some(id) = address::recipient(skb, settings, &ethernet)?
+    let channel = match address::recipient(skb, settings, &ethernet) {
+        Some(peer) => Some(Channel::new(peer, 0)),
+        None => {
+            address::lift_tag(skb, &ethernet)?;
+            channels::find(skb)
+        }
+    };
+    if let Some(channel) = channel
         && let now = Time::now()
-        && let Some(peer) = review::wake(id, now)
+        && let Some(peer) = review::wake(channel.peer(), now)
     {
-        to_peer(skb, settings, &peer, now)
+        to_peer(skb, settings, &peer, channel, now)
     } else {
         plain::send(skb)
     }
 }
 
 #[inline(always)]
-fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, now: Time) -> Result {
+fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Time) -> Result {
     let mut packet = Packet::zeroed();
     packet.read(skb, skb.protocol(), ETHERNET);
     packet.join_fragments();
-    if settings.hints != 0 {
+    repeats::note_answer(&packet);
+    if settings.hints & Settings::HIDE_GAPS != 0 {
         hints::filter_ack(skb, peer, &packet)?;
     }
 
@@ -75,20 +86,20 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, now: Time) -> Result {
     }
 
     probes::note_data(peer);
-    let starts_round = probes::claim_round(skb, settings, peer, now);
+    let starts_round = probes::claim_round(skb, settings, peer, false, now);
     let mut segments = skb.segments(packet.payload);
     if mode == Mode::Protect {
         // XDP may drop the later copy unseen, so neither end counts these towards loss.
-        segments *= braid_protect(skb.raw(), peer.id.bits(), slot.into(), packet.size);
+        segments *= braid_protect(skb.raw(), channel.0, slot.into(), packet.size);
     } else if peer.state.resumed.get() != 0
         && (starts_round || way.state.waiting_us.get() != 0)
-        && packet.is_tcp()
+        && (packet.is_tcp() || skb.protocol() == ARP)
         && skb.segment_size() == 0
     {
-        core::hint::black_box(braid_hedge(skb.raw(), peer.id.bits(), slot.into()));
+        core::hint::black_box(braid_hedge(skb.raw(), channel.0, slot.into()));
     }
 
-    let ifindex = address::write(skb, settings, peer.id, way.path.key)?;
+    let ifindex = address::write(skb, settings, channel, way.path.key)?;
     if starts_round {
         probes::sow(skb, settings);
     }
@@ -110,12 +121,13 @@ fn ends_message(skb: Skb, settings: &Settings, packet: &Packet) -> bool {
 /// Returns 0 if it has, and otherwise 1.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn braid_protect(skb: *mut __sk_buff, id: u64, first: u32, size: u32) -> u32 {
-    let skb = Skb::from_raw(skb);
-    if let Some((settings, peer, way)) = backup(id, first)
+extern "C" fn braid_protect(skb: *mut __sk_buff, channel: u64, first: u32, size: u32) -> u32 {
+    let (skb, channel) = (Skb::from_raw(skb), Channel(channel));
+    if let Some((settings, peer, way)) = backup(channel, first)
+        && peer.route.trimming & (bit(first as u8) | bit(way.slot)) == 0
         && protect::add_trailer(skb, settings, peer.id, size)
     {
-        send_copy(skb, settings, &peer, way, 0);
+        send_copy(skb, settings, channel, way, 0);
         maps::count(Count::Protected);
         0
     } else {
@@ -124,28 +136,28 @@ extern "C" fn braid_protect(skb: *mut __sk_buff, id: u64, first: u32, size: u32)
     }
 }
 
-/// A global function: sends a copy of a TCP segment on a second path. A stalled TCP sends too little
-/// to start rounds, so its next try must not be lost as well.
+/// A global function: sends a copy on a second path, of a frame whose receiver can bear two. A
+/// stalled TCP sends too little to start rounds, so its next try must not be lost as well.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn braid_hedge(skb: *mut __sk_buff, id: u64, first: u32) -> u32 {
-    let Some((settings, peer, way)) = backup(id, first) else {
+extern "C" fn braid_hedge(skb: *mut __sk_buff, channel: u64, first: u32) -> u32 {
+    let Some((settings, _, way)) = backup(Channel(channel), first) else {
         return 0;
     };
-    send_copy(Skb::from_raw(skb), settings, &peer, way, 1);
+    send_copy(Skb::from_raw(skb), settings, Channel(channel), way, 1);
     maps::count(Count::WaryCopy);
     1
 }
 
 #[inline(always)]
-fn backup(id: u64, first: u32) -> Option<(&'static Settings, Peer, Way)> {
-    let peer = Peer::as_reviewed(braid_maps::NodeId::from_bits(id))?;
+fn backup(channel: Channel, first: u32) -> Option<(&'static Settings, Peer, Way)> {
+    let peer = Peer::as_reviewed(channel.peer())?;
     Some((maps::settings()?, peer, select::backup(&peer, first as u8)?))
 }
 
 #[inline(always)]
-fn send_copy(skb: Skb, settings: &Settings, peer: &Peer, way: Way, segments: u32) {
-    if let Ok(ifindex) = address::write(skb, settings, peer.id, way.path.key) {
+fn send_copy(skb: Skb, settings: &Settings, channel: Channel, way: Way, segments: u32) {
+    if let Ok(ifindex) = address::write(skb, settings, channel, way.path.key) {
         count(skb, way, segments);
         skb.send_copy(ifindex);
     }

@@ -8,7 +8,7 @@ use aya_ebpf::bindings::bpf_adj_room_mode::BPF_ADJ_ROOM_MAC;
 use aya_ebpf::bindings::{__sk_buff, BPF_F_INGRESS, xdp_md};
 use aya_ebpf::helpers as bpf;
 use aya_ebpf::programs::XdpContext;
-use braid_maps::Drop;
+use braid_maps::{Drop, Tag};
 use bytemuck::Pod;
 
 use crate::verdict::{Result, Verdict};
@@ -18,11 +18,6 @@ pub const TAG: u32 = 4;
 pub const IPV4: u16 = 0x0800_u16.to_be();
 pub const ARP: u16 = 0x0806_u16.to_be();
 pub const IPV6: u16 = 0x86dd_u16.to_be();
-pub const DOT1Q: u16 = 0x8100_u16.to_be();
-pub const DOT1AD: u16 = 0x88a8_u16.to_be();
-pub const VLAN_ID: u16 = 0x0fff;
-/// Stands for the id of a tag that is not 802.1Q. No lane has it.
-const FOREIGN_VLAN: u16 = 0xffff;
 
 /// What TC and XDP have in common.
 pub trait Frame: Copy {
@@ -61,6 +56,27 @@ fn rewritten(status: i64) -> Result<()> {
         Ok(())
     } else {
         Err(Drop::RewriteFailed)
+    }
+}
+
+/// A frame whose headers are not at constant offsets.
+#[derive(Clone, Copy)]
+pub struct Nested<F>(pub F);
+
+impl<F: Frame> Frame for Nested<F> {
+    #[inline(always)]
+    fn len(self) -> u32 {
+        self.0.len()
+    }
+
+    #[inline(always)]
+    fn fill<T: Pod>(self, offset: u32, place: &mut MaybeUninit<T>) -> Result<&mut T> {
+        self.0.fill(offset, place)
+    }
+
+    #[inline(always)]
+    fn store<T: Pod>(self, offset: u32, value: &T) -> Result<()> {
+        self.0.store(offset, value)
     }
 }
 
@@ -213,29 +229,25 @@ impl Skb {
         }
     }
 
-    /// The tag's control field, priority included. At TC a tag is always in the metadata.
+    /// The tag in the metadata, where it is on every ingress.
     #[inline(always)]
-    pub fn tag(self) -> Option<u16> {
-        (self.fields().vlan_present != 0).then(|| self.fields().vlan_tci as u16)
-    }
-
-    /// The VLAN id, with 0 for none.
-    #[inline(always)]
-    pub fn vlan(self) -> u16 {
-        match self.tag() {
-            None => 0,
-            Some(tag) if self.fields().vlan_proto == DOT1Q.into() => tag & VLAN_ID,
-            Some(_) => FOREIGN_VLAN,
+    pub fn tag(self) -> Tag {
+        match self.fields().vlan_present {
+            0 => Tag::NONE,
+            _ => Tag {
+                protocol: self.fields().vlan_proto as u16,
+                control: self.fields().vlan_tci as u16,
+            },
         }
     }
 
-    /// Replaces the tag, or removes it for 0. This touches only the metadata, so GSO survives.
+    /// Replaces the tag, or removes it. This touches only the metadata, so GSO survives.
     #[inline(always)]
-    pub fn set_tag(self, tag: u16) -> Result<()> {
-        if self.tag().is_some() {
+    pub fn set_tag(self, tag: Tag) -> Result<()> {
+        if self.fields().vlan_present != 0 {
             self.pop_tag()?;
         }
-        if tag != 0 {
+        if tag.protocol != 0 {
             self.push_tag(tag)?;
         }
         Ok(())
@@ -243,9 +255,9 @@ impl Skb {
 
     /// Moves a tag that is in the metadata into the bytes, and puts this one in its place.
     #[inline(always)]
-    pub fn push_tag(self, tag: u16) -> Result<()> {
+    pub fn push_tag(self, tag: Tag) -> Result<()> {
         // SAFETY: the context is valid.
-        rewritten(unsafe { bpf::bpf_skb_vlan_push(self.0, DOT1Q, tag) })
+        rewritten(unsafe { bpf::bpf_skb_vlan_push(self.0, tag.protocol, tag.control) })
     }
 
     /// Removes the tag in the metadata, and moves the next one there from the bytes.
@@ -277,19 +289,13 @@ impl Skb {
         rewritten(unsafe { bpf::bpf_skb_change_head(self.0, len, 0) })
     }
 
-    /// Updates the checksum at `offset` for a change whose sum is `difference`. The helper leaves
-    /// a checksum that the NIC has yet to compute as it is.
-    #[inline(always)]
-    pub fn adjust_checksum(self, offset: u32, difference: u16) -> Result<()> {
-        // SAFETY: the context is valid.
-        rewritten(unsafe { bpf::bpf_l4_csum_replace(self.0, offset, 0, difference.into(), 0) })
-    }
-
-    /// Finds out by [`Self::adjust_checksum`], and so spoils the frame's first two bytes.
+    /// Finds out by a helper that leaves such a checksum as it is, and changes any other. That spoils
+    /// the frame's first two bytes.
     #[inline(always)]
     pub fn has_pending_checksum(self) -> Result<bool> {
         let before: u16 = self.load(0)?;
-        self.adjust_checksum(0, 1)?;
+        // SAFETY: the context is valid.
+        rewritten(unsafe { bpf::bpf_l4_csum_replace(self.0, 0, 0, 1, 0) })?;
         Ok(self.load::<u16>(0)? == before)
     }
 

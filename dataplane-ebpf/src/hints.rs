@@ -26,12 +26,12 @@ const MOST_LOSSES: u32 = 4;
 
 const ACK: u8 = 0x10;
 const PSH: u8 = 0x08;
-const TCP_CHECKSUM: u32 = 16;
 /// Two NOPs, then the kind and length of the timestamp option.
 const TIMESTAMPS: u32 = u32::from_ne_bytes([1, 1, 8, 10]);
 const TIMESTAMPS_LEN: u32 = 12;
 const SACK: u8 = 5;
-const NOPS: u32 = 0x0101_0101;
+/// For experiments (RFC 4727). TCP passes over an option that it does not know.
+const UNKNOWN_OPTION: u8 = 253;
 
 /// Sequence numbers wrap.
 #[inline(always)]
@@ -233,7 +233,7 @@ fn filter_sack(skb: Skb, packet: &Packet, stripes: u32, patience_us: u32) -> boo
     if near_loss && (ends_write || flow.lossy.get() != 0) {
         return true;
     }
-    if !says_nothing_else && sack.blank(skb, packet, kept).is_ok() {
+    if !says_nothing_else && sack.blank(skb, kept).is_ok() {
         maps::count(Count::SackBlanked);
     }
     !says_nothing_else
@@ -312,23 +312,20 @@ impl Sack {
         within(self.first) || within(self.second)
     }
 
-    /// Overwrites all but the first `kept` blocks, 0 or 1, with NOPs.
+    /// Turns all but the first `kept` blocks, 0 or 1, into an option that means nothing. Its bytes
+    /// add up as they did, so every checksum stays right, a tunnel's too, whoever computes it.
     #[inline(always)]
-    fn blank(&self, skb: Skb, packet: &Packet, kept: u32) -> Result<()> {
-        const MOST_WORDS: u32 = 9;
-        const ONE_BLOCK: u32 = u32::from_ne_bytes([1, 1, SACK, 10]);
-        let mut difference = 0;
-        for word in 0..MOST_WORDS {
-            let new = match word {
-                _ if word > 2 * self.blocks => break,
-                0 if kept != 0 => ONE_BLOCK,
-                1 | 2 if kept != 0 => continue,
-                _ => NOPS,
-            };
-            let offset = self.offset + 4 * word;
-            difference += u64::from(!skb.load::<u32>(offset)?) + u64::from(new);
-            skb.store(offset, &new)?;
+    fn blank(&self, skb: Skb, kept: u32) -> Result<()> {
+        let head = |blocks: u32| u32::from_ne_bytes([1, 1, SACK, 2 + 8 * blocks as u8]);
+        let (mut start, mut len, mut surplus) = (self.offset, 4 + 8 * self.blocks, 0);
+        if kept != 0 {
+            skb.store(start, &head(1))?;
+            surplus = u64::from(head(self.blocks)) + u64::from(!head(1));
+            (start, len) = (start + 12, len - 12);
         }
-        skb.adjust_checksum(packet.transport + TCP_CHECKSUM, fold(difference))
+        let [first, second]: [u32; 2] = skb.load(start)?;
+        let option = u32::from_ne_bytes([UNKNOWN_OPTION, len as u8, 0, 0]);
+        let balance = fold(surplus + u64::from(first) + u64::from(second) + u64::from(!option));
+        skb.store(start, &[option, balance.into()])
     }
 }

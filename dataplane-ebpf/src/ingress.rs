@@ -2,19 +2,23 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::bindings::__sk_buff;
-use braid_maps::wire::{Control, Ethernet, flag};
+use aya_ebpf::bindings::{__sk_buff, TC_ACT_REDIRECT};
+use braid_maps::wire::{Control, Ethernet, Trailer, flag, in_ip, kind};
 use braid_maps::{Count, Drop, Lane, NO_SLOT, NodeId, PathKey, Settings};
 use bytemuck::Zeroable;
 
 use crate::address::{self, Arrival};
+use crate::channels::{braid_enter_channel, braid_leave_channel};
 use crate::classify::Packet;
 use crate::control::{self, Next};
 use crate::frame::{ETHERNET, Frame, Skb};
 use crate::peer::Peer;
 use crate::time::Time;
 use crate::verdict::{Result, Verdict, for_tc};
-use crate::{atomic, hints, maps, plain, probes, protect, review};
+use crate::{atomic, blank, hints, maps, plain, probes, protect, repeats, review};
+
+/// In place of an action: the frame was a probe in an IP packet, and is now an ordinary one.
+const UNWRAPPED: u32 = 0x100;
 
 #[inline(always)]
 pub fn receive(skb: Skb) -> Result {
@@ -29,13 +33,28 @@ pub fn receive(skb: Skb) -> Result {
     };
     let lane = Lane {
         rail: rail.into(),
-        vlan: skb.vlan(),
+        vlan: skb.tag().vlan(),
     };
     let (context, on) = (skb.raw(), bytemuck::must_cast(lane));
     // Each kind has a function to itself, so that their stacks do not add up.
     let action = match address::read(settings, &ethernet, lane) {
         _ if address::is_control(settings, &ethernet) => braid_from_control(context, on),
-        Arrival::Path(id, key) => braid_from_node(context, id.bits(), key.bits()),
+        Arrival::Path(id, key) => match braid_from_node(context, id.bits(), key.bits()) {
+            action if action.cast_unsigned() == UNWRAPPED => braid_from_control(context, on),
+            action => action,
+        },
+        Arrival::Channel(alias, key) => {
+            let id = braid_enter_channel(context, alias.bits(), on);
+            if id == 0 {
+                return Ok(Verdict::Pass);
+            }
+            let action = braid_from_node(context, id, key.bits());
+            if action != TC_ACT_REDIRECT || braid_leave_channel(context, alias.bits()) != 0 {
+                action
+            } else {
+                return Err(Drop::RewriteFailed);
+            }
+        }
         Arrival::Plain => braid_from_plain(context, on),
         Arrival::WrongRail => return Err(Drop::WrongRail),
         Arrival::Stray => return Ok(Verdict::Pass),
@@ -75,9 +94,14 @@ fn from_control(skb: Skb, lane: Lane) -> Result {
     if frame.vlan != lane.vlan {
         return Err(Drop::WrongVlan);
     }
+    repeats::refuse_circling(frame, skb.len(), lane.rail)?;
+    let is_trimmed = frame.flags & flag::IN_IP != 0
+        && frame.kind == kind::PROBE
+        && skb.len() < (Control::SIZE + Trailer::SIZE) as u32;
+    frame.flags |= u16::from(is_trimmed) * flag::TRIMMED;
     // A node that sends nothing but bursts, and gets no ACKs, has no other frame to make a round of.
-    let next = control::handle(settings, frame, vetted, |peer, now| {
-        if probes::claim_round(skb, settings, peer, now) {
+    let next = control::handle(settings, frame, vetted, |peer, is_urgent, now| {
+        if probes::claim_round(skb, settings, peer, is_urgent, now) {
             probes::sow(skb, settings);
         }
         true
@@ -108,6 +132,9 @@ fn from_node(skb: Skb, id: NodeId, key: PathKey) -> Result {
     let settings = maps::settings().ok_or(Drop::NoPath)?;
     let mut packet = Packet::zeroed();
     packet.read(skb, skb.protocol(), ETHERNET);
+    if packet.protocol == in_ip::PROTOCOL && packet.flow.source.to_ne_bytes() == in_ip::SOURCE {
+        return blank::unwrap(skb).map(|()| Verdict::Settled(UNWRAPPED));
+    }
     // Reading the clock is a good part of an ACK's time, and the data that it answers has done that:
     // a burst asks for the round that it cannot start itself.
     if packet.is_tcp()
@@ -139,7 +166,7 @@ fn from_peer(
     }
     if let Some(now) = now {
         probes::note_data(peer);
-        if probes::claim_round(skb, settings, peer, now) {
+        if probes::claim_round(skb, settings, peer, false, now) {
             probes::sow(skb, settings);
         }
     }
@@ -149,30 +176,33 @@ fn from_peer(
         && let Some(way) = peer.way(slot)
     {
         atomic::add(&way.state.rx_segments, skb.segments(packet.payload));
-        if peer.route.stripes > 1
-            && let Some(now) = now
-            && hints::note_data(skb, packet, slot, now)
-        {
-            atomic::add(&way.state.reordered, 1);
+        if let Some(now) = now {
+            if settings.hints & Settings::REFUSE_COPIES != 0 {
+                repeats::refuse_unanswered(packet, now)?;
+            }
+            if peer.route.stripes > 1 && hints::note_data(skb, packet, slot, now) {
+                atomic::add(&way.state.reordered, 1);
+            }
         }
     }
     address::undo(skb, settings, peer.id)?;
-    address::deliver(skb, settings, key.lane())
+    Ok(address::deliver(skb, settings, key.lane()))
 }
 
-/// The sender need not be known yet: only a node that has heard our hellos has this address.
+/// The sender need not be known yet: only a node that has heard our hellos has this address. This
+/// is apart from [`from_peer`] because the verifier loses track of an `Option<Peer>`.
 #[inline(always)]
 fn from_stranger(skb: Skb, settings: &Settings, id: NodeId, lane: Lane, packet: &Packet) -> Result {
     if maps::speaker(&lane).is_none() {
         return Ok(Verdict::Pass);
     }
     // To us it is a plain host, and our answers would otherwise go out on every rail.
-    plain::learn(&id.mac(), lane);
+    plain::learn(id.mac(), lane);
     if let Some(trailer) = protect::trailer(skb, packet, ETHERNET) {
         // Strangers share one window, so that they cannot spend our memory. Their epochs keep them
         // apart in it.
         protect::accept(maps::strangers_window(), &trailer)?;
     }
     address::undo(skb, settings, id)?;
-    address::deliver(skb, settings, lane)
+    Ok(address::deliver(skb, settings, lane))
 }

@@ -14,6 +14,7 @@
 mod address;
 mod atomic;
 mod blank;
+mod channels;
 mod classify;
 mod control;
 mod egress;
@@ -26,6 +27,7 @@ mod peer;
 mod plain;
 mod probes;
 mod protect;
+mod repeats;
 mod review;
 mod select;
 mod signature;

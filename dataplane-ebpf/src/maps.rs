@@ -5,9 +5,9 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use braid_maps::{
-    BLOCK, BlockKey, Count, Flow, FlowKey, Fragment, Globals, Host, Lane, LiveFlow, LiveHost,
-    LivePathState, LiveState, LiveTraffic, LiveWindow, Mac, NodeId, PathState, Peer, Route,
-    Settings, Shared, State, Window, Word,
+    Alias, BLOCK, BlockKey, Channel, Count, Flow, FlowKey, Fragment, Globals, Host, Inlet, Lane,
+    LiveFlow, LiveHost, LivePathState, LiveState, LiveTraffic, LiveWindow, Mac, NodeId, Owner,
+    Pair, PathState, Peer, Route, Settings, Shared, Sighting, State, Station, Window, Word,
 };
 
 #[expect(
@@ -28,6 +28,7 @@ mod map {
     /// The loader sizes these maps for `max-peers`.
     const BY_PEERS: usize = 1;
     const BLOCKS: usize = limits::FURTHER_PATHS / BLOCK;
+    const CHANNELS: usize = limits::CHANNELS;
     const LANES: usize = limits::RAILS * (limits::VLANS_PER_RAIL + 1);
 
     #[btf_map]
@@ -36,13 +37,18 @@ mod map {
     pub static globals: Array<Globals, 1, DAEMONS> = Array::new();
     #[btf_map]
     pub static lanes: HashMap<Lane, Lane, LANES, DAEMONS_TABLE> = HashMap::new();
-    /// The interface's IPv4 addresses and subnet broadcast addresses, in network order.
+    /// The machine's IPv4 addresses, in network order.
     #[btf_map]
-    pub static addresses: HashMap<u32, u8, { limits::ADDRESSES }, DAEMONS_TABLE> = HashMap::new();
+    pub static addresses: HashMap<u32, Owner, { limits::ADDRESSES }, DAEMONS_TABLE> =
+        HashMap::new();
     #[btf_map]
     pub static peers: HashMap<NodeId, Peer, BY_PEERS, DAEMONS_TABLE> = HashMap::new();
     #[btf_map]
     pub static routes: HashMap<u32, Route, BY_PEERS, DAEMONS_TABLE> = HashMap::new();
+    #[btf_map]
+    pub static channels: HashMap<Pair, Channel, CHANNELS, DAEMONS_TABLE> = HashMap::new();
+    #[btf_map]
+    pub static inlets: HashMap<Alias, Inlet, CHANNELS, DAEMONS_TABLE> = HashMap::new();
 
     #[btf_map]
     pub static states: HashMap<NodeId, State, BY_PEERS, ON_DEMAND> = HashMap::new();
@@ -65,7 +71,19 @@ mod map {
     #[btf_map]
     pub static active: Queue<Mac, BY_PEERS> = Queue::new();
     #[btf_map]
-    pub static hosts: LruHashMap<Mac, Host, { limits::HOSTS }> = LruHashMap::new();
+    pub static hosts: LruHashMap<Station, Host, { limits::HOSTS }> = LruHashMap::new();
+    /// When the daemon was last told that a pair is in use.
+    #[btf_map]
+    pub static talks: LruHashMap<Pair, u32, CHANNELS> = LruHashMap::new();
+    #[btf_map]
+    pub static sightings: Queue<Sighting, CHANNELS> = Queue::new();
+    /// When a path last fell silent and started a round for every peer.
+    #[btf_map]
+    pub static alarm: Array<u64, 1> = Array::new();
+    #[btf_map]
+    pub static segments: Array<u64, { limits::RECENT }> = Array::new();
+    #[btf_map]
+    pub static hellos: Array<u64, { limits::RECENT }> = Array::new();
     #[btf_map]
     pub static flows: LruHashMap<FlowKey, Flow, { limits::FLOWS }> = LruHashMap::new();
     #[btf_map]
@@ -104,7 +122,9 @@ macro_rules! tables {
 
 tables! {
     speaker: lanes[&Lane] -> Lane;
-    address: addresses[&u32] -> u8;
+    owner: addresses[&u32] -> Owner;
+    channel: channels[&Pair] -> Channel;
+    inlet: inlets[&Alias] -> Inlet;
     peer: peers[&NodeId] -> Peer;
     route: routes[&u32] -> Route;
 }
@@ -138,8 +158,11 @@ records! {
         or new_block: [PathState; BLOCK] = bytemuck::zeroed();
     window: windows[&Mac] -> LiveWindow, or new_window: Window = bytemuck::zeroed();
     flow: flows[&FlowKey] -> LiveFlow, or new_flow: Flow = bytemuck::zeroed();
-    host: hosts[&Mac] -> LiveHost,
+    host: hosts[&Station] -> LiveHost,
         or new_host: Host = Host { lane: Lane::NONE, ..bytemuck::zeroed() };
+    talk: talks[&Pair] -> Word<u32>, or new_talk: u32 = 0;
+    segment: segments[u32] -> Word<u64>;
+    hello: hellos[u32] -> Word<u64>;
     sequence: sequences[u32] -> Word<u32>;
     traffic: traffic[u32] -> LiveTraffic;
 }
@@ -160,6 +183,11 @@ pub fn overload() -> Option<&'static Word<u64>> {
 }
 
 #[inline(always)]
+pub fn alarm() -> Option<&'static Word<u64>> {
+    live(map::alarm.get_ptr_mut(0))
+}
+
+#[inline(always)]
 pub fn strangers_window() -> Option<&'static LiveWindow> {
     live(map::shared_window.get_ptr_mut(0))
 }
@@ -173,6 +201,12 @@ pub fn last_fragment() -> Option<&'static <Fragment as Shared>::Live> {
 pub fn report_active(peer: NodeId) {
     // The queue is full only while no daemon reads it.
     let _ = map::active.push(peer.mac(), 0);
+}
+
+#[inline(always)]
+pub fn report(pair: &Pair, kind: u32) {
+    // If the queue is full, the sighting is repeated later.
+    let _ = map::sightings.push(Sighting { pair: *pair, kind }, 0);
 }
 
 #[inline(always)]

@@ -68,7 +68,7 @@ fn is_for_full_peer(skb: Skb) -> Option<()> {
         return None;
     }
     let ethernet: Ethernet = skb.header(0).ok()?;
-    let state = maps::state(&address::recipient(skb, settings, &ethernet).ok()??)?;
+    let state = maps::state(&address::recipient(skb, settings, &ethernet)?)?;
     let round = Time {
         ns: state.round_ns.get(),
     };

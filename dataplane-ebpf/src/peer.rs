@@ -14,6 +14,7 @@ pub struct Peer {
 /// One path of a [`Peer`].
 #[derive(Clone, Copy)]
 pub struct Way {
+    pub slot: u8,
     pub path: &'static Path,
     pub state: &'static LivePathState,
 }
@@ -40,6 +41,7 @@ impl Peer {
             block => maps::block(&BlockKey::new(self.id, block))?,
         };
         Some(Way {
+            slot: slot as u8,
             path: &self.route.paths[slot],
             state: &block[slot % BLOCK],
         })

@@ -7,7 +7,9 @@
 
 use aya_ebpf::bindings::__sk_buff;
 use braid_maps::wire::{self, Control, Ethernet, flag, kind};
-use braid_maps::{Count, LivePathState, LiveState, NodeId, Settings, bit, each_slot};
+use braid_maps::{
+    Channel, Count, LivePathState, LiveState, NodeId, Settings, State, bit, each_slot,
+};
 use bytemuck::Zeroable;
 
 use crate::classify::SMALL;
@@ -19,52 +21,79 @@ use crate::{address, atomic, blank, maps, overload, review, signature};
 /// How often the daemon is reminded that a peer is in use.
 const REPORT_US: u32 = 500_000;
 
-/// What has passed since the latest round: nothing, data, or a burst when the next round was due.
-const UNUSED: u8 = 0;
-const USED: u8 = 1;
-const WANTED: u8 = 2;
-
 #[inline(always)]
 pub fn note_data(peer: &Peer) {
     // Reading leaves the cache line shared.
-    if peer.state.used.get() == UNUSED {
-        peer.state.used.set(USED);
+    if peer.state.used.get() == State::UNUSED {
+        peer.state.used.set(State::USED);
     }
 }
 
 /// Whether a burst has found a round due.
 #[inline(always)]
 pub fn are_wanted(peer: &Peer) -> bool {
-    peer.state.used.get() == WANTED
+    peer.state.used.get() == State::WANTED
 }
 
-/// Whether a frame of this length would start a round. Probes alone keep none going.
+/// Why a round is due.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    None,
+    /// Data has passed, and so has the interval. Probes alone keep no rounds going.
+    Routine,
+    /// A path to another peer has fallen silent, and may share its fault with one to this peer.
+    Alarm,
+    /// The peer doubts its paths. What it sent may never have come to start a round here.
+    Asked,
+}
+
 #[inline(always)]
-pub fn are_due(settings: &Settings, peer: &Peer, len: u32, now: Time) -> bool {
-    let interval = u64::from(settings.probe_interval_us) * 1000;
-    // A small frame is cheaper to copy, and is waited for a little.
-    let grace = if len > SMALL { interval / 4 } else { 0 };
-    now.ns >= peer.state.round_ns.get() + interval + grace && peer.state.used.get() != UNUSED
+pub fn occasion(settings: &Settings, peer: &Peer, is_asked: bool, now: Time) -> Occasion {
+    let previous = Time {
+        ns: peer.state.round_ns.get(),
+    };
+    if peer.state.used.get() != State::UNUSED {
+        if now.ns >= previous.after_us(settings.probe_interval_us) {
+            return Occasion::Routine;
+        }
+        if settings.alarms != 0 && maps::alarm().is_some_and(|ns| ns.get() > previous.ns) {
+            return Occasion::Alarm;
+        }
+    }
+    if is_asked && now.ns >= previous.after_us(review::SLACK_US) {
+        Occasion::Asked
+    } else {
+        Occasion::None
+    }
 }
 
 /// Whether this frame is the one that starts the next round. If so, [`sow`] must follow.
 #[inline(always)]
-pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, now: Time) -> bool {
-    let previous = peer.state.round_ns.get();
-    if !are_due(settings, peer, 0, now) {
+pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, is_asked: bool, now: Time) -> bool {
+    let (state, interval_us) = (peer.state, settings.probe_interval_us);
+    let previous = Time {
+        ns: state.round_ns.get(),
+    };
+    let occasion = occasion(settings, peer, is_asked, now);
+    if occasion == Occasion::None {
         return false;
     }
-    if skb.segment_size() != 0 || !are_due(settings, peer, skb.len(), now) {
-        peer.state.used.set(WANTED);
+    // A small frame is cheaper to copy, and is waited for a little.
+    let can_wait = occasion == Occasion::Routine
+        && skb.len() > SMALL
+        && now.ns < previous.after_us(interval_us + interval_us / 4);
+    if skb.segment_size() != 0 || can_wait {
+        state.used.set(State::WANTED);
         return false;
     }
-    if !atomic::replace(&peer.state.round_ns, previous, now.ns) {
+    if !atomic::replace(&state.round_ns, previous.ns, now.ns) {
         return false;
     }
-    let interval = u64::from(settings.probe_interval_us) * 1000;
-    let ends_silence = now.ns >= previous + interval + interval / 2;
-    peer.state.resumed.set(ends_silence.into());
-    peer.state.used.set(UNUSED);
+    let is_in_doubt =
+        occasion != Occasion::Routine || now.ns >= previous.after_us(interval_us + interval_us / 2);
+    state.resumed.set(is_in_doubt.into());
+    state.urgent.set((is_in_doubt && !is_asked).into());
+    state.used.set(State::UNUSED);
     true
 }
 
@@ -73,7 +102,7 @@ pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, now: Time) -> boo
 fn give_back(settings: &Settings, state: &LiveState) {
     let silence_ns = u64::from(settings.probe_interval_us) * 2000;
     (state.round_ns).set(state.round_ns.get().saturating_sub(silence_ns));
-    state.used.set(WANTED);
+    state.used.set(State::WANTED);
 }
 
 /// Sends off the seed of a round. The frame must have the addresses of a path.
@@ -102,8 +131,7 @@ pub fn send_round(skb: Skb) {
     each_slot(route.all, |slot| {
         core::hint::black_box(braid_send_probe(skb.raw(), id, slot.into(), now.ns));
     });
-    let review_ns = state.review_ns.get().min(now.after_us(review::SLACK_US));
-    state.review_ns.set(review_ns);
+    review::not_after(state, now.after_us(review::SLACK_US));
 }
 
 /// A global function: blanks a seed, and returns its peer's id, or 0, which no peer has.
@@ -135,12 +163,13 @@ extern "C" fn braid_send_probe(skb: *mut __sk_buff, id: u64, slot: u32, now_ns: 
 
 #[inline(always)]
 fn send_probe(skb: Skb, id: NodeId, slot: u8, now: Time) -> Option<()> {
-    let (settings, way) = (maps::settings()?, Peer::as_reviewed(id)?.way(slot)?);
+    let (settings, peer) = (maps::settings()?, Peer::as_reviewed(id)?);
+    let way = peer.way(slot)?;
     if way.state.waiting_us.get() == 0 {
         way.state.waiting_us.set(now.us());
     }
     let key = way.path.key;
-    let [destination, source] = address::macs(settings, id, key);
+    let [destination, source] = address::macs(settings, Channel::new(id, 0), key);
     let mut probe = Control {
         ethernet: Ethernet {
             destination,
@@ -149,6 +178,7 @@ fn send_probe(skb: Skb, id: NodeId, slot: u8, now: Time) -> Option<()> {
         },
         version: wire::VERSION,
         kind: kind::PROBE,
+        flags: peer.state.urgent.get() as u16 * flag::URGENT,
         vlan: key.vlan,
         cluster: settings.cluster,
         sent_ns: now.ns,

@@ -5,7 +5,7 @@
 //! stay in the peer's state, which the first review makes.
 
 use braid_maps::{
-    BLOCK, BlockKey, Count, LivePathState, LiveState, NodeId, PathKey, Settings, Slots, bit,
+    BLOCK, BlockKey, Count, LivePathState, LiveState, NodeId, PathKey, Slots, State, Word, bit,
     each_slot,
 };
 
@@ -57,6 +57,12 @@ pub fn prompt(state: &LiveState) {
     state.review_ns.set(0);
 }
 
+/// Has the first packet from then on review the peer, unless an earlier one is to.
+#[inline(always)]
+pub fn not_after(state: &LiveState, ns: u64) {
+    state.review_ns.set(state.review_ns.get().min(ns));
+}
+
 const UNKNOWN: u32 = 0;
 const DONE: u32 = 1;
 const FAILED: u32 = 2;
@@ -66,7 +72,7 @@ const FAILED: u32 = 2;
 #[inline(never)]
 extern "C" fn braid_review(id: u64, now_ns: u64) -> u32 {
     let (id, now) = (NodeId::from_bits(id), Time { ns: now_ns });
-    let (Some(settings), Some(globals)) = (maps::settings(), maps::globals()) else {
+    let Some(globals) = maps::globals() else {
         return UNKNOWN;
     };
     // Read first: what we then read of the peer is no older than this says.
@@ -77,28 +83,32 @@ extern "C" fn braid_review(id: u64, now_ns: u64) -> u32 {
     let (Some(route), Some(state)) = (maps::route(&entry.route), maps::new_state(&id)) else {
         return FAILED;
     };
+    // Worked out here, where it takes one place on the stack and not two.
+    let stamped = core::hint::black_box(u64::from(revision) << 32 | u64::from(entry.route));
     if now.ns >= state.review_ns.get()
         || state.route.get() as u32 != entry.route
         || state.epoch.get() != entry.epoch
     {
-        judge(settings, &Peer { id, route, state }, entry.epoch, now);
+        judge(&Peer { id, route, state }, entry.epoch, now);
     }
-    let stamped = u64::from(revision) << 32 | u64::from(entry.route);
     state.route.set(stamped);
     DONE
 }
 
 #[inline(always)]
-fn judge(settings: &Settings, peer: &Peer, epoch: u32, now: Time) {
+fn judge(peer: &Peer, epoch: u32, now: Time) {
     let state = peer.state;
     // Before the walk, so that an answer which comes during it prompts another.
     state.review_ns.set(now.after_us(LONGEST_PAUSE_US));
-    let trusts_daemon = now.ns < settings.lease_ns;
+    let trusts_daemon = || maps::settings().is_some_and(|settings| now.ns < settings.lease_ns);
+    let is_stale = trusts_daemon() && now.ns > state.round_ns.get() + STALE_NS;
+    let news =
+        (u32::from(is_stale) * IS_STALE) | (u32::from(state.epoch.get() != epoch) * HAS_REBOOTED);
     let mut walk = Walk {
         now_us: now.us(),
         answered_us: state.answered_us.get(),
-        is_stale: (trusts_daemon && now.ns > state.round_ns.get() + STALE_NS).into(),
-        has_rebooted: (state.epoch.get() != epoch).into(),
+        was_quickest_us: state.quickest_us.get(),
+        quickest_us: 0,
         silent: 0,
         patience_us: 0,
         pause_us: LONGEST_PAUSE_US,
@@ -106,23 +116,47 @@ fn judge(settings: &Settings, peer: &Peer, epoch: u32, now: Time) {
     state.epoch.set(epoch);
     each_slot(peer.route.all, |slot| {
         let key = peer.route.path(slot).key.bits();
-        core::hint::black_box(braid_judge(peer.id.bits(), slot.into(), key, &raw mut walk));
+        core::hint::black_box(braid_judge(
+            peer.id.bits(),
+            slot.into(),
+            key,
+            news,
+            &raw mut walk,
+        ));
     });
-    let held = if trusts_daemon { peer.route.held } else { 0 };
+    let held = if trusts_daemon() { peer.route.held } else { 0 };
+    if walk.silent & !state.silent.get() != 0 {
+        core::hint::black_box(braid_raise_alarm(now.ns));
+    }
     state.silent.set(walk.silent);
     state.usable.set(peer.route.usable(walk.silent, held));
+    state.quickest_us.set(walk.quickest_us);
     state.patience_us.set(walk.patience_us);
-    let review_ns = state.review_ns.get().min(now.after_us(walk.pause_us));
-    state.review_ns.set(review_ns);
+    not_after(state, now.after_us(walk.pause_us));
 }
+
+/// A global function: has every peer's next packet start a round, and tells whether it has. Late
+/// answers raise false alarms, so there is at most one in two intervals.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn braid_raise_alarm(now_ns: u64) -> u32 {
+    let interval_us = maps::settings().map_or(0, |settings| settings.probe_interval_us);
+    let is_over = |ns: &&Word<u64>| now_ns > Time { ns: ns.get() }.after_us(2 * interval_us);
+    let alarm = maps::alarm().filter(is_over);
+    alarm.map(|ns| ns.set(now_ns)).is_some().into()
+}
+
+/// What a walk may be told of the peer.
+const IS_STALE: u32 = 1;
+const HAS_REBOOTED: u32 = 2;
 
 #[repr(C)]
 struct Walk {
     now_us: u32,
     answered_us: u32,
-    is_stale: u32,
-    has_rebooted: u32,
+    was_quickest_us: u32,
     /// This and the rest are what the walk has found so far.
+    quickest_us: u32,
     silent: Slots,
     /// The longest that anything is waited for on any path.
     patience_us: u32,
@@ -132,10 +166,10 @@ struct Walk {
 
 /// A global function. A path is silent if it is late with an answer that another path has given.
 /// When we are paused, or the peer is, no path answers and none is silent; nor is the path that
-/// answered last.
+/// answered last. One that is far behind the others counts as silent too.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn braid_judge(id: u64, slot: u32, key: u32, walk: *mut Walk) -> u32 {
+extern "C" fn braid_judge(id: u64, slot: u32, key: u32, news: u32, walk: *mut Walk) -> u32 {
     // SAFETY: the one caller makes it of a variable that nothing else refers to meanwhile.
     let Some(walk) = (unsafe { walk.as_mut() }) else {
         return FAILED;
@@ -154,24 +188,29 @@ extern "C" fn braid_judge(id: u64, slot: u32, key: u32, walk: *mut Walk) -> u32 
     if state.generation.get() == 0 || state.key.get() != key {
         start(state, bytemuck::must_cast(key), walk.now_us);
     }
-    if walk.has_rebooted != 0 {
+    if news & HAS_REBOOTED != 0 {
         forget_nonces(state);
     }
-    if walk.is_stale != 0 {
+    if news & IS_STALE != 0 {
         state.waiting_us.set(0);
     }
 
-    let patience_us = SLACK_US + 2 * state.rtt_us.get();
-    walk.patience_us = walk.patience_us.max(patience_us);
-    let waiting_us = state.waiting_us.get();
-    let waited_us = age(walk.now_us, waiting_us);
-    if waiting_us == 0 {
-        return DONE;
-    }
-    if waited_us <= patience_us {
+    let (rtt_us, waiting_us) = (state.rtt_us.get(), state.waiting_us.get());
+    let patience_us = SLACK_US + 2 * rtt_us;
+    let waited_us = age(walk.now_us, waiting_us) * u32::from(waiting_us != 0);
+    if waiting_us != 0 && waited_us <= patience_us {
         walk.pause_us = walk.pause_us.min(patience_us - waited_us + 2);
-    } else if walk.answered_us != 0 && age(walk.now_us, walk.answered_us) <= waited_us {
+    }
+    let is_late = waited_us > patience_us
+        && walk.answered_us != 0
+        && age(walk.now_us, walk.answered_us) <= waited_us;
+    if !is_late && rtt_us != 0 && (walk.quickest_us == 0 || rtt_us < walk.quickest_us) {
+        walk.quickest_us = rtt_us;
+    }
+    if is_late || State::is_far_behind(rtt_us, walk.was_quickest_us) {
         walk.silent |= own;
+    } else {
+        walk.patience_us = walk.patience_us.max(patience_us);
     }
     if waited_us > LONGEST_WAIT_US {
         let since_us = walk.now_us.wrapping_sub(LONGEST_WAIT_US);

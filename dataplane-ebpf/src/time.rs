@@ -34,6 +34,18 @@ impl Time {
         (self.ns / 1000) as u32 | 1
     }
 
+    /// Likewise.
+    #[inline(always)]
+    pub fn ms(self) -> u32 {
+        ((self.ns / 1_000_000) as u32).max(1)
+    }
+
+    /// Whether more than `span_ms` lie between now and `then_ms`, or that is "none".
+    #[inline(always)]
+    pub fn is_past(self, then_ms: u32, span_ms: u32) -> bool {
+        then_ms == 0 || (self.ms().wrapping_sub(then_ms) as i32).unsigned_abs() > span_ms
+    }
+
     #[inline(always)]
     pub fn after_us(self, us: u32) -> u64 {
         self.ns + u64::from(us) * 1000

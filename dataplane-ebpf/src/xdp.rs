@@ -4,14 +4,15 @@
 use core::mem::MaybeUninit;
 
 use braid_maps::wire::{Control, Ethernet, flag, kind};
-use braid_maps::{Count, Drop, Lane, Mac, Rail, Settings, limits};
+use braid_maps::{Count, Drop, Lane, Mac, Rail, Settings, Tag, limits};
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::{self, Arrival};
 use crate::classify::Packet;
 use crate::control::{self, Next};
-use crate::frame::{DOT1Q, ETHERNET, Frame, TAG, VLAN_ID, Xdp};
+use crate::frame::{ETHERNET, Frame, TAG, Xdp};
 use crate::peer::Peer;
+use crate::probes::Occasion;
 use crate::verdict::{Result, Verdict};
 use crate::{maps, probes, protect};
 
@@ -38,11 +39,11 @@ pub fn receive(frame: Xdp) -> Result {
     };
     // The tag is in the bytes only if the NIC does not strip it.
     let mut vlan = None;
-    if ethernet.ethertype == DOT1Q {
+    if ethernet.ethertype == Tag::DOT1Q {
         let Ok([tag, ethertype]) = frame.load::<[u16; 2]>(ETHERNET) else {
             return Ok(Verdict::Pass);
         };
-        vlan = Some(u16::from_be(tag) & VLAN_ID);
+        vlan = Some(u16::from_be(tag) & Tag::ID);
         ethernet.ethertype = ethertype;
     }
     if address::is_control(settings, &ethernet) {
@@ -77,7 +78,9 @@ fn from_control(frame: Xdp, settings: &Settings, rail: u8, vlan: Option<u16>) ->
         return Ok(Verdict::Pass);
     }
     // Only TC can make a round of our own out of a probe.
-    let stays_here = |peer: &Peer, now| !probes::are_due(settings, peer, frame.len(), now);
+    let stays_here = |peer: &Peer, is_urgent, now| {
+        probes::occasion(settings, peer, is_urgent, now) == Occasion::None
+    };
     match control::handle(settings, header, vetted, stays_here)? {
         Next::Nothing => Ok(Verdict::Spent),
         Next::Daemon => Ok(Verdict::Pass),
@@ -86,7 +89,7 @@ fn from_control(frame: Xdp, settings: &Settings, rail: u8, vlan: Option<u16>) ->
             frame.set_len(Control::SIZE as u32 + tag)?;
             let parts: &Split = bytemuck::must_cast_ref(header);
             frame.store(0, &parts.macs)?;
-            frame.store(MACS, &[DOT1Q, header.vlan.to_be()])?;
+            frame.store(MACS, &[Tag::DOT1Q, header.vlan.to_be()])?;
             frame.store(MACS + tag, &parts.rest)?;
             maps::count(Count::ProbeAnsweredInXdp);
             Ok(Verdict::Send(frame.ifindex()))

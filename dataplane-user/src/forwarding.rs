@@ -49,8 +49,8 @@ pub struct PathPlan {
     pub link: Rate,
     /// Whether a long striped run uses it.
     pub in_use: bool,
-    /// The round trip without queues, or 0 if that is not known.
-    pub base_rtt_us: u32,
+    /// Whether it cuts the trailers of protected packets off.
+    pub trims: bool,
     /// The bytes that must have been striped since the end of a message before it gets any.
     pub least_run: u32,
 }

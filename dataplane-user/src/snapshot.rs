@@ -27,6 +27,9 @@ pub struct Snapshot {
     /// The plain hosts that carry a default route.
     #[serde(default)]
     pub gateways: Vec<Gateway>,
+    /// The MACs behind the interface.
+    #[serde(default)]
+    pub guests: Vec<Guest>,
     /// Problems that belong to no rail or path, such as a MAC clash or a full peer table.
     pub warnings: Vec<String>,
     /// Frames dropped since the dataplane was loaded, by reason.
@@ -154,6 +157,14 @@ pub struct GatewayPath {
     pub in_use: bool,
     /// The fraction of the latest probes that got no answer, from 0 to 1.
     pub loss: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Guest {
+    pub mac: Mac,
+    pub vlan: Option<VlanId>,
+    /// The peers to which it sends in channels.
+    pub peers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

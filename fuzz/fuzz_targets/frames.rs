@@ -77,7 +77,11 @@ impl Counters for NoTraffic {
         Vec::new()
     }
 
-    fn delivered(&self, _: u8) -> Option<u64> {
+    fn traffic(&self, _: u8) -> Option<braid_maps::Traffic> {
+        None
+    }
+
+    fn next_sighting(&mut self) -> Option<braid_maps::Sighting> {
         None
     }
 }

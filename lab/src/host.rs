@@ -86,6 +86,26 @@ impl Host {
         Ok(host)
     }
 
+    /// A namespace without devices, whose addresses are to be those of the host of this number.
+    pub(crate) fn empty_guest(&self, number: u8) -> Result<Self> {
+        let name = format!("guest{number}");
+        let directory = self.file(&name);
+        fs::create_dir_all(&directory)?;
+        Ok(Self {
+            daemon: Mutex::new(None),
+            index: usize::from(number) - 1,
+            braid: Mutex::default(),
+            name,
+            runs_braid: false,
+            ipv6: false,
+            rails: vec!["eth1".into()],
+            config_head: String::new(),
+            config_tail: String::new(),
+            directory,
+            namespace: Namespace::new()?,
+        })
+    }
+
     pub(crate) fn bring_up(&self, cluster: &Cluster) -> Result<()> {
         let mut lines = vec!["link set dev lo up".to_owned()];
         for (cable, side) in cluster.ends_of(Owner::Host(self.index)) {

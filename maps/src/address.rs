@@ -1,14 +1,15 @@
 //! Braid's derived MACs: `b6:xx:xx:xx:xx:xR`.
 //!
 //! Thirty-six bits name the node. `R` is 0 for its interface and 8 to 15 for its rails, so the
-//! kernel maps one to the other without a table.
+//! kernel maps one to the other without a table. An [`Alias`] is `b2:xx:xx:xx:xx:xR`.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Mac;
+use crate::{Mac, mix64};
 
 /// Unicast and locally administered.
 const PREFIX: u8 = 0xb6;
+const ALIAS_PREFIX: u8 = 0xb2;
 const RAIL_FLAG: u8 = 0x08;
 const RAIL_NUMBER: u8 = 0x07;
 const ROLE: u8 = RAIL_FLAG | RAIL_NUMBER;
@@ -44,6 +45,47 @@ impl NodeId {
     #[inline(always)]
     pub const fn bits(self) -> u64 {
         self.0
+    }
+}
+
+/// What stands for a node, on all its rails, as the source of the frames of one
+/// [channel](crate::Channel).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Alias(NodeId);
+
+impl Alias {
+    #[inline(always)]
+    pub fn new(node: NodeId, number: u16) -> Self {
+        let hash = mix64(mix64(node.0 | u64::from(number) << NodeId::BITS));
+        Self(NodeId::of(
+            NodeId(hash << 8 | u64::from(ALIAS_PREFIX)).mac(),
+        ))
+    }
+
+    /// The alias and the number of the rail, if this has the form of an alias on a rail.
+    #[inline(always)]
+    pub const fn of(mac: Mac) -> Option<(Self, u8)> {
+        if mac.octets[0] == ALIAS_PREFIX && mac.octets[5] & RAIL_FLAG != 0 {
+            Some((Self(NodeId::of(mac)), mac.octets[5] & RAIL_NUMBER))
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    pub const fn on(self, rail: u8) -> Mac {
+        self.0.mac().with_rail(rail)
+    }
+
+    #[inline(always)]
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(NodeId(bits))
+    }
+
+    #[inline(always)]
+    pub const fn bits(self) -> u64 {
+        self.0.0
     }
 }
 

@@ -42,7 +42,7 @@ counters! {
         Truncated => truncated,
         /// No rail could take it.
         NoPath => no_path,
-        /// Sent through the interface with a VLAN tag of its own.
+        /// Sent through the interface in a VLAN that Braid uses for its paths.
         AlreadyTagged => already_tagged,
         /// The kernel could not rewrite it, for want of memory.
         RewriteFailed => rewrite_failed,
@@ -67,6 +67,12 @@ counters! {
         Unauthenticated => unauthenticated,
         /// A control frame that was seen before, or that answers no probe.
         Replayed => replayed,
+        /// Sent through the interface, but meant for one cable: LLDP, LACP, spanning tree.
+        LinkLocal => link_local,
+        /// A broadcast on a rail whose network has a loop.
+        Storm => storm,
+        /// A TCP segment that came again before its receiver had answered it.
+        NeedlessCopy => needless_copy,
     }
 }
 
@@ -121,10 +127,14 @@ counters! {
 }
 
 shared! {
-    /// Bytes of data through one rail.
+    /// Bytes of data through one rail, and the signs of a loop there.
     #[derive(Default)]
     pub struct Traffic / LiveTraffic {
         pub tx_bytes: u64,
         pub rx_bytes: u64,
+        /// Hellos that came again at once.
+        pub repeats: u64,
+        /// Multicasts included.
+        pub broadcasts: u64,
     }
 }

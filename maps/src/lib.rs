@@ -8,6 +8,7 @@
 mod address;
 mod counters;
 mod flow;
+mod guest;
 pub mod limits;
 mod route;
 mod settings;
@@ -19,13 +20,14 @@ mod text;
 mod units;
 pub mod wire;
 
-pub use address::NodeId;
+pub use address::{Alias, NodeId};
 pub use counters::{Count, Counts, Drop, Drops, LiveTraffic, Traffic};
 pub use flow::{Flow, FlowKey, Fragment, LiveFlow, LiveWindow, Track, Window, mix, mix64};
+pub use guest::{Channel, Inlet, Pair, Sighting, Station, Tag};
 pub use route::{
     Lag, NO_SLOT, Path, PathKey, Peer, Rank, Route, Slots, Wish, bit, each_slot, least,
 };
-pub use settings::{Globals, Host, Lane, LiveHost, Mode, Rail, Rule, Settings};
+pub use settings::{Globals, Host, Lane, LiveHost, Mode, Owner, Rail, Rule, Settings};
 pub use shared::{Shared, Word};
 pub use siphash::{Key, SipHasher};
 pub use state::{BLOCK, BlockKey, LivePathState, LiveState, PathState, State};

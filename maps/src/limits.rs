@@ -14,10 +14,16 @@ pub const NAME_BYTES: usize = 64;
 /// The least that IPv6 allows.
 pub const MIN_MTU: u32 = 1280;
 pub const MAX_MTU: u32 = 9000;
-/// IPv4 addresses on the interface, their subnets' broadcast addresses included.
-pub const ADDRESSES: usize = 1024;
+/// IPv4 addresses of the machine, the broadcast addresses of the interface's subnets included.
+pub const ADDRESSES: usize = 4096;
 /// Plain hosts, guests and sources of broadcasts that are remembered. The least recent make room.
-pub const HOSTS: usize = 4096;
+pub const HOSTS: usize = 2 * GUESTS;
+/// Guests of one node that can have channels, counted once in each VLAN.
+pub const GUESTS: usize = 4096;
+/// Channels from one node, and again to it.
+pub const CHANNELS: usize = 2 * GUESTS;
+/// TCP connections, and again hellos, whose latest frame is remembered.
+pub const RECENT: usize = 1024;
 /// Incoming TCP flows that get reordering hints. The least recent make room.
 pub const FLOWS: usize = 2048;
 /// Paths beyond their peer's first four that have state at once, over all peers in use. One that finds

@@ -141,6 +141,8 @@ pub struct Route {
     pub flows: [[u8; 256]; 2],
     /// A key's slot is one of the two at its [`Self::place`].
     pub slots: [[u8; 2]; 128],
+    /// Those that cut trailers off, so that a copy could not be told from its original.
+    pub trimming: Slots,
 }
 
 /// What a flow that keeps to one path wants of it.

@@ -22,7 +22,7 @@ pub struct Settings {
     /// left marked down must be able to return.
     pub lease_ns: u64,
     pub probe_interval_us: u32,
-    /// 0 or 1.
+    /// What the programs may do to TCP: any of the constants.
     pub hints: u8,
     pub key_count: u8,
     pub rule_count: u8,
@@ -33,6 +33,38 @@ pub struct Settings {
     /// Where a broadcast is sent.
     pub flood: [Lane; limits::FLOOD_LANES],
     pub rules: [Rule; limits::RULES],
+    /// How many of `flood`, from the first on, have a rail each. A tagged frame goes to those.
+    pub flood_rails: u16,
+    /// What the interface wants besides its own and its guests' frames: any of the constants.
+    pub wants: u16,
+    /// 1 if rounds are so rare that a path which falls silent starts one for every peer.
+    pub alarms: u16,
+    /// The rails, a bit for each, whose broadcasts are refused since they go round a loop.
+    pub storms: u16,
+}
+
+impl Settings {
+    pub const HIDE_GAPS: u8 = 1;
+    pub const REFUSE_COPIES: u8 = 2;
+
+    /// As a bridge's port does.
+    pub const ANY_MAC: u16 = 1;
+    /// Likewise, and as the parent of a VLAN device does.
+    pub const ANY_VLAN: u16 = 2;
+}
+
+/// For whom an entry of the `addresses` map keeps ARP requests and broadcasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Owner(u8);
+
+impl Owner {
+    pub const INTERFACE: Self = Self(1);
+
+    #[inline(always)]
+    pub const fn rail(number: u8) -> Self {
+        Self(number + 2)
+    }
 }
 
 /// The one entry of the `globals` map, which the code that loads the programs writes.
@@ -55,7 +87,8 @@ pub struct Rail {
     /// This rail's own place in the table.
     pub number: u8,
     pub flags: u8,
-    pub reserved: u16,
+    /// The VLAN in which it seeks plain hosts, or 0.
+    pub home: u16,
 }
 
 impl Rail {
@@ -108,6 +141,10 @@ shared! {
         pub elected: u64,
         /// Where its unicast frames last came from.
         pub lane: Lane,
+        /// When the daemon was last told of it, or 0.
+        pub reported_ms: u32,
+        /// Since when it has been heard with its own MAC and in no channel, or 0.
+        pub astray_ms: u32,
         pub reserved: u32,
     }
 }

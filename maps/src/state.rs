@@ -52,7 +52,7 @@ shared! {
         pub answered_us: u32,
         /// The next place in the route's ring of turns.
         pub turn: u8,
-        /// Not 0 if data has passed, either way, since the latest round; 2 if the next was due.
+        /// What has passed since the latest round: one of the constants of [`State`].
         pub used: u8,
         /// 1 if the latest round ended a silence, during which any path may have died.
         pub resumed: u8,
@@ -65,6 +65,10 @@ shared! {
         pub reported_us: u32,
         /// The peer's epoch, to which the paths' nonces belong.
         pub epoch: u32,
+        /// 1 if the latest round asks the peer for one of its own.
+        pub urgent: u32,
+        /// The shortest round trip among the paths that answer, or 0.
+        pub quickest_us: u32,
         pub reserved: u32,
     }
 
@@ -106,5 +110,21 @@ shared! {
         pub kernel_probe: u64,
         pub daemon_probe: u64,
         pub reply: u64,
+    }
+}
+
+impl State {
+    pub const UNUSED: u8 = 0;
+    /// Data, either way.
+    pub const USED: u8 = 1;
+    /// A burst, when the next round was due.
+    pub const WANTED: u8 = 2;
+
+    /// Whether a path takes so much longer than the peer's quickest that no queue excuses it: what
+    /// waits there would be sent again before it arrived.
+    #[inline(always)]
+    pub fn is_far_behind(rtt_us: u32, quickest_us: u32) -> bool {
+        const TCP_TIMEOUT_US: u64 = 200_000;
+        quickest_us != 0 && u64::from(rtt_us) > TCP_TIMEOUT_US + 8 * u64::from(quickest_us)
     }
 }

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 /// An Ethernet address.
 // Aligned so that the kernel programs compare and copy it in words, not in bytes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[cfg_attr(not(feature = "std"), derive(Debug))]
 #[repr(C, align(2))]
 pub struct Mac {
     pub octets: [u8; 6],

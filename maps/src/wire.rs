@@ -79,6 +79,23 @@ pub mod flag {
     pub const SOLICIT: u16 = 4;
     /// The sender of this hello is removing its dataplane.
     pub const GOODBYE: u16 = 8;
+    /// The sender of this probe has reason to doubt its paths, and the receiver should check its own.
+    pub const URGENT: u16 = 16;
+    /// The probe, or the probe that this reply answers, came [as an IP packet](super::in_ip).
+    pub const IN_IP: u16 = 32;
+    /// That packet had lost the bytes behind it, as a protected one would lose its trailer.
+    pub const TRIMMED: u16 = 64;
+}
+
+/// A probe that a switch takes for data. An IPv4 header stands between its ethertype and the rest,
+/// and as many bytes as a [`Trailer`] has follow the packet.
+pub mod in_ip {
+    pub const HEADER: usize = 20;
+    /// For experiments (RFC 3692).
+    pub const PROTOCOL: u8 = 253;
+    /// For documentation (RFC 5737), and so nobody's.
+    pub const SOURCE: [u8; 4] = [192, 0, 2, 1];
+    pub const DESTINATION: [u8; 4] = [192, 0, 2, 2];
 }
 
 impl Control {

@@ -174,7 +174,7 @@ impl Node {
                     rate: Rate::from_bps(SPEED.bps() * 256 / (256 + slower)),
                     link: SPEED,
                     in_use: true,
-                    base_rtt_us: 0,
+                    trims: false,
                     least_run: 0,
                 }
             };

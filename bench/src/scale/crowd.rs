@@ -244,6 +244,7 @@ fn records(peer: u16, vlans: &[u16]) -> Vec<u8> {
     let hello = Hello {
         name: format!("peer{peer:05}").into(),
         mtu: MTU,
+        answers_in_ip: false,
         rails: (0..RAILS as u8).map(rail).collect(),
         addresses: [address(peer).into()].into(),
     };

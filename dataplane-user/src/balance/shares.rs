@@ -51,7 +51,7 @@ pub fn divide(tuning: &Tuning, mut paths: Vec<Weighed>) -> Vec<Share> {
             rate: Rate::from_bps((nominal[place] * factor) as u64),
             link: path.link(),
             in_use: !path.is_down && Some(path.rank) == first,
-            base_rtt_us: path.base_rtt_us.map_or(0, |us| us.round() as u32),
+            trims: false,
             least_run: best.map_or(0, |(best, _)| ranks::least_run(tuning, &own, lag, best)),
         }
     };

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use braid_maps::Mac;
+use braid_maps::{Mac, Station, Tag};
 
 use super::interface::Interface;
 use crate::health::Moment;
@@ -17,9 +17,13 @@ const REPEAT_AFTER: Duration = Duration::from_millis(500);
 impl Interface {
     /// Tells the switches on which ports the interface and its guests now are. It takes a broadcast
     /// from each of them, and reverse ARP is one that every host ignores.
-    pub fn announce_macs(&self, guests: &[Mac]) -> Result<()> {
-        let macs = [&self.link.mac].into_iter().chain(guests);
-        self.broadcast(macs.map(|&mac| request(REVERSE_ARP, mac, Ipv4Addr::UNSPECIFIED)))
+    pub fn announce_macs(&self, guests: &[Station]) -> Result<()> {
+        let (mac, vlan) = (self.link.mac, 0);
+        let own = Station { mac, vlan };
+        self.broadcast([&own].into_iter().chain(guests).map(|station| {
+            let frame = request(REVERSE_ARP, station.mac, Ipv4Addr::UNSPECIFIED);
+            tagged(frame, station.vlan)
+        }))
     }
 
     /// Tells the neighbours of each address that is new on the interface. They may still know
@@ -58,6 +62,16 @@ impl Interface {
         }
         Ok(())
     }
+}
+
+/// Puts a frame into a [`Station::vlan`].
+pub fn tagged(mut frame: Vec<u8>, vlan: u16) -> Vec<u8> {
+    let (tag, macs) = (Tag::of(vlan), size_of::<[Mac; 2]>());
+    if tag != Tag::NONE {
+        let bytes = [tag.protocol.to_ne_bytes(), tag.control.to_be_bytes()];
+        frame.splice(macs..macs, bytes.concat());
+    }
+    frame
 }
 
 /// From the ethertype to the operation, for Ethernet and IPv4.

@@ -9,7 +9,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
-use braid_maps::Mac;
+use braid_maps::{Mac, Station};
 use etherparse::{
     IpHeaders, IpNumber, Ipv4Header, Ipv6Extensions, Ipv6Header, Ipv6RawExtHeader, PacketBuilder,
 };
@@ -24,7 +24,7 @@ const DEFAULTS: [u8; 4] = [2, 125, 0, 0];
 
 impl Interface {
     /// An interface that is an ifb has no way in, and asks nobody.
-    pub fn query_groups(&self, guests: &[Mac]) -> Result<()> {
+    pub fn query_groups(&self, guests: &[Station]) -> Result<()> {
         let Some(twin) = self.link.parent.filter(|_| self.link.is_up()) else {
             return Ok(());
         };
@@ -34,10 +34,11 @@ impl Interface {
         let from = self.identity.with_rail(0);
         // Without a bridge the group's MAC does no harm, and reaches the guests of an ipvlan too.
         let own = self.link.is_port().then_some(self.link.mac);
-        for to in guests.iter().copied().map(Some).chain([own]) {
+        let guests = guests.iter().map(|guest| (Some(guest.mac), guest.vlan));
+        for (to, vlan) in guests.chain([(own, 0)]) {
             for query in [igmp_query(from, to), mld_query(from, to)] {
                 // One that is lost is sent again soon.
-                let _ = socket.send(&query);
+                let _ = socket.send(&super::announce::tagged(query, vlan));
             }
         }
         Ok(())

@@ -158,7 +158,7 @@ impl Interface {
             }
         };
         if is_new {
-            netlink.keep_arp_to_itself(link.index)?;
+            netlink.tune_arp(&link)?;
             self.burst = 0;
         }
         if let Some(twin) = link.twin(links)

@@ -1,11 +1,11 @@
 //! The daemon's side of the kernel programs: all writes to the maps, and all that is read there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
-use braid_maps::{Drops, Lane, Mac, Settings};
+use braid_maps::{Drops, Lane, Mac, Owner, Settings, Sighting, Station, Traffic};
 
 use super::settings;
 use crate::datapath::{Datapath, Maps};
@@ -27,7 +27,7 @@ pub struct Written {
     /// The first failure. The other writes were tried all the same.
     pub result: Result<()>,
     /// The guests, if the switches must be told where they and the interface now are.
-    pub announce: Option<Vec<Mac>>,
+    pub announce: Option<Vec<Station>>,
 }
 
 impl Kernel {
@@ -70,6 +70,7 @@ impl Kernel {
                 None => maps.remove_peer(mac),
             });
         }
+        result = result.and(maps.change_guest_tables(&actions.guests));
         if actions.forgets_hosts {
             maps.forget_hosts();
         }
@@ -78,11 +79,22 @@ impl Kernel {
             speakers, flood, ..
         }) = &actions.plain
         {
-            moved = maps.lanes() != *speakers;
+            // With the first speakers, the switches have nothing wrong to unlearn.
+            let before = maps.lanes();
+            moved = !before.is_empty() && before != *speakers;
             result = result.and(maps.set_lanes(speakers));
             self.flood.clone_from(flood);
         }
         settings.flood_count = settings::fill(&mut settings.flood, self.flood.iter().copied());
+        let is_first_on_its_rail = |&(place, lane): &(usize, &Lane)| {
+            self.flood[..place].iter().all(|it| it.rail != lane.rail)
+        };
+        let firsts = self
+            .flood
+            .iter()
+            .enumerate()
+            .take_while(is_first_on_its_rail);
+        settings.flood_rails = firsts.count() as u16;
         if settings != self.settings {
             result = result.and(
                 maps.set_settings(&settings)
@@ -106,8 +118,8 @@ impl Kernel {
         self.datapath.maps.retire_idle(Duration::from_nanos(now.ns));
     }
 
-    /// Names the addresses for which only the interface may see ARP requests and broadcasts.
-    pub fn steer(&mut self, addresses: &BTreeSet<Ipv4Addr>) -> Result<()> {
+    /// Tells for whom the ARP requests and broadcasts to each address are.
+    pub fn steer(&mut self, addresses: &BTreeMap<Ipv4Addr, Owner>) -> Result<()> {
         self.datapath.maps.set_addresses(addresses)
     }
 
@@ -138,7 +150,11 @@ impl Counters for Kernel {
         self.maps().readings(peer)
     }
 
-    fn delivered(&self, rail: u8) -> Option<u64> {
-        Some(self.maps().traffic(rail).ok()?.rx_bytes)
+    fn traffic(&self, rail: u8) -> Option<Traffic> {
+        self.maps().traffic(rail).ok()
+    }
+
+    fn next_sighting(&mut self) -> Option<Sighting> {
+        self.datapath.maps.next_sighting()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result, anyhow, bail};
-use braid_maps::Mac;
+use braid_maps::{Owner, Station};
 use ipnet::IpNet;
 
 use super::interface::Interface;
@@ -14,13 +14,15 @@ use super::nic::Tools;
 use super::rails::Rails;
 use super::refit::{Refits, Trial};
 use super::routes::Routes;
+use super::stuck::Stuck;
 use super::{now, teardown};
-use crate::config::{Config, RailSetup, Setup};
+use crate::config::{Config, Mode, RailSetup, Setup};
 use crate::control::Target;
 use crate::datapath::{Datapath, Pins};
 use crate::health::{Codec, Local, LocalRail, Moment, Network, PeerRoute, cluster_id};
 use crate::node::Node;
-use crate::os::{Link, Netlink, RouteFilter};
+use crate::os::{Address, Link, Netlink, RouteFilter};
+use crate::snapshot::Event;
 
 pub struct Machine {
     node: Node,
@@ -32,6 +34,9 @@ pub struct Machine {
     interface: Interface,
     rails: Rails,
     refits: Refits,
+    stuck: Stuck,
+    /// Whether a bridge or a VLAN device sits on the interface.
+    takes_any_frame: bool,
     routes: Routes,
     /// What has failed without holding up the rest, since the machine was last claimed.
     troubles: Vec<anyhow::Error>,
@@ -44,6 +49,7 @@ pub type Flaps = BTreeMap<u8, u32>;
 #[must_use]
 pub struct Survey {
     links: Vec<Link>,
+    addresses: Vec<Address>,
     pub flaps: Flaps,
     repairs: Vec<String>,
 }
@@ -68,6 +74,8 @@ impl Machine {
             interface,
             rails,
             refits: Refits::default(),
+            stuck: Stuck::default(),
+            takes_any_frame: false,
             routes,
             troubles: Vec::new(),
         }
@@ -75,6 +83,10 @@ impl Machine {
 
     pub fn interface(&self) -> &Interface {
         &self.interface
+    }
+
+    pub fn takes_any_frame(&self) -> bool {
+        self.takes_any_frame
     }
 
     pub fn rails(&self) -> &Rails {
@@ -126,9 +138,10 @@ impl Machine {
         let is_vlan_device = |link: &Link| {
             link.parent == Some(interface.link.index) && link.kind.as_deref() == Some("vlan")
         };
+        self.takes_any_frame = interface.link.promiscuous || links.iter().any(is_vlan_device);
         let mut tools = Tools {
             wanted_mtu,
-            takes_any_frame: interface.link.promiscuous || links.iter().any(is_vlan_device),
+            takes_any_frame: self.takes_any_frame,
             netlink,
             pins,
             datapath,
@@ -144,6 +157,7 @@ impl Machine {
         let mtus = self.rails.links().map(|link| link.mtu);
         interface.follow_mtu(netlink, journal, granted, mtus)?;
         Ok(Survey {
+            addresses,
             links,
             flaps,
             repairs,
@@ -207,7 +221,7 @@ impl Machine {
         self.interface.follow_carrier(&self.netlink, true)
     }
 
-    pub fn announce_macs(&self, guests: &[Mac]) -> Result<()> {
+    pub fn announce_macs(&self, guests: &[Station]) -> Result<()> {
         self.interface.announce_macs(guests)?;
         self.interface.query_groups(guests)
     }
@@ -272,22 +286,43 @@ impl Machine {
             plan: setup.plan.clone(),
             routing: config.routing,
             pairs: config.pairs.clone(),
+            protects: config.rules.iter().any(|rule| rule.mode == Mode::Protect),
         }
     }
 
-    /// The addresses for which only the interface may see ARP requests and broadcasts.
-    pub fn steered_addresses(&self, config: &Config) -> BTreeSet<Ipv4Addr> {
-        let present = self.interface.addresses.iter().map(|address| &address.net);
-        let steered = |net: &IpNet| match net {
-            IpNet::V4(net) => Some([net.addr(), net.broadcast()]),
-            IpNet::V6(_) => None,
+    /// Who speaks for each of the machine's addresses: a rail for its own, and the interface for all
+    /// others, as a bond would. Those of devices on a rail are left to the kernel.
+    pub fn steered_addresses(&self, survey: &Survey, config: &Config) -> BTreeMap<Ipv4Addr, Owner> {
+        let rail = |device| self.rails.iter().find(|rail| rail.index() == Some(device));
+        let is_on_rail = |device| {
+            let mut links = survey.links.iter();
+            links.any(|link| link.index == device && link.parent.and_then(rail).is_some())
         };
+        let mut owners = BTreeMap::new();
+        for address in &survey.addresses {
+            let owner = match rail(address.device) {
+                Some(rail) => Owner::rail(rail.number()),
+                None if is_on_rail(address.device) => continue,
+                None => Owner::INTERFACE,
+            };
+            if let IpAddr::V4(ip) = address.net.addr() {
+                owners.insert(ip, owner);
+            }
+        }
         // The config's are about to be added, and must be steered from their first moment.
-        present
-            .chain(&config.addresses)
-            .filter_map(steered)
-            .flatten()
-            .collect()
+        let present = self.interface.addresses.iter().map(|address| &address.net);
+        for net in present.chain(&config.addresses) {
+            if let IpNet::V4(net) = net {
+                owners.extend([net.addr(), net.broadcast()].map(|ip| (ip, Owner::INTERFACE)));
+            }
+        }
+        owners
+    }
+
+    /// Returns those that it has found.
+    pub fn reset_stuck_rails(&mut self, now: Moment, network: &Network) -> Vec<(u8, Event)> {
+        let paths_work = |rail| network.paths_work(rail);
+        self.stuck.look(now, &self.netlink, &self.rails, paths_work)
     }
 
     /// The journal as it would be with a rail or a VLAN drained, or no longer drained.

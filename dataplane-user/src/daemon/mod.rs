@@ -38,6 +38,7 @@ mod routes;
 mod settings;
 mod start;
 mod status;
+mod stuck;
 mod teardown;
 mod trouble;
 mod turns;
@@ -204,6 +205,7 @@ impl Daemon {
         let actions = self.network.tick(now, &arrivals, &mut self.kernel);
         self.carry_out(actions);
         self.survey(now);
+        self.free_stuck_rails(now);
         self.kernel.retire_idle(now);
         self.finish_commands(now);
         if self.machine.take_turns(now, &self.network) || now >= self.next_reconcile {
@@ -211,6 +213,14 @@ impl Daemon {
         }
         self.finish_reload();
         self.history.tick(now);
+    }
+
+    fn free_stuck_rails(&mut self, now: Moment) {
+        for (rail, event) in self.machine.reset_stuck_rails(now, &self.network) {
+            self.history.record(event);
+            let actions = self.network.note_stuck(now, rail);
+            self.carry_out(actions);
+        }
     }
 
     /// A failure is logged, since the next change of the same thing writes it again, and the
@@ -301,7 +311,8 @@ impl Daemon {
             self.history.complain(&error);
         }
         let config = &self.configuration.setup().config;
-        self.kernel.steer(&self.machine.steered_addresses(config))?;
+        self.kernel
+            .steer(&self.machine.steered_addresses(&survey, config))?;
         self.machine
             .open(survey, config, &self.network, check_routes)
     }

@@ -59,7 +59,7 @@ impl Neighbours {
         let is_plain = |entry: &os::Neighbour| {
             entry.mac.is_none_or(|mac| {
                 network.peers().all(|peer| peer.mac() != mac)
-                    && (answers(entry.address) || !guests.contains(&mac))
+                    && (answers(entry.address) || guests.iter().all(|guest| guest.mac != mac))
             })
         };
 

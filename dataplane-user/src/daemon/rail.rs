@@ -180,7 +180,7 @@ impl ManagedRail {
             ifindex: self.index().unwrap_or(0),
             number: self.number,
             flags: self.nic.as_ref().map_or(0, Claimed::flags),
-            reserved: 0,
+            home: VlanId::raw(self.setup.vlans.first().copied().flatten()),
         }
     }
 

@@ -29,7 +29,11 @@ pub fn of(
         epoch: local.codec.epoch,
         lease_ns: (next_reconcile + LEASE).ns,
         probe_interval_us: network.periods().active.as_micros() as u32,
-        hints: config.hints.into(),
+        hints: u8::from(config.hints) * (Settings::HIDE_GAPS | Settings::REFUSE_COPIES),
+        wants: (u16::from(machine.interface().link.promiscuous) * Settings::ANY_MAC)
+            | (u16::from(machine.takes_any_frame()) * Settings::ANY_VLAN),
+        alarms: (network.periods().active > local.probe_interval).into(),
+        storms: network.storms(),
         ..Settings::zeroed()
     };
     settings.key_count = fill(&mut settings.keys, local.codec.keys.iter().copied());

@@ -140,7 +140,8 @@ fn take_over(
     check_rails(machine.rails(), setup.config.xdp)?;
     kernel.datapath().commit()?;
     let (local, maps) = (machine.local(setup), kernel.maps());
-    let (network, actions) = Network::start(now(), local, &maps.lanes(), &maps.peers());
+    let (mut network, actions) = Network::start(now(), local, &maps.lanes(), &maps.peers());
+    network.adopt_guests(now(), &kernel.datapath().maps.take_guest_tables());
     let mut daemon = Daemon {
         configuration,
         machine,

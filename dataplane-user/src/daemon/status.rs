@@ -43,6 +43,7 @@ pub fn snapshot(daemon: &Daemon, with_memory: bool) -> Result<Snapshot> {
         ]
         .concat(),
         gateways,
+        guests: network.guests(),
         drops: kernel.drops()?,
         activity: maps.activity()?,
         memory: with_memory.then(|| memory(daemon)).transpose()?,
@@ -68,12 +69,17 @@ fn describe_rail(
         Some(best) => best == State::Down,
         None => daemon.network.misses_paths(rail.number()),
     };
+    let trouble = daemon.network.rail_trouble(rail.number());
     let (state, reason) = match info.condition {
         Condition::NoCarrier => (State::Down, Some(rail.why_down())),
         Condition::Drained => (State::Drained, Some(rail.why_drained().into())),
         Condition::Up if is_cut => (
             State::Down,
-            Some("has carrier, but no peer answers on it".into()),
+            Some(
+                trouble
+                    .unwrap_or("has carrier, but no peer answers on it")
+                    .into(),
+            ),
         ),
         Condition::Up => (State::Up, None),
     };
@@ -118,6 +124,7 @@ fn memory(
     let daemon = vec![
         part("peers", 0, network.bytes()),
         part("host routes", 0, machine.route_bytes(network)),
+        part("guests", network.guest_bytes(), 0),
         part("events", history.bytes(), 0),
     ];
     let sum = |of: fn(&MemoryPart) -> u64| maps.iter().chain(&daemon).map(of).sum::<u64>();

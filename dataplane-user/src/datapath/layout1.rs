@@ -13,7 +13,7 @@ use super::states::Total;
 use super::sys::RawMap;
 
 /// The maps that layout 2 has under the same names, with other entries.
-pub const REPLACED: [&str; 3] = ["flows", "states", "routes"];
+pub const REPLACED: [&str; 4] = ["hosts", "flows", "states", "routes"];
 /// The map that layout 2 has not.
 pub const REMOVED: &str = "nonces";
 
@@ -149,5 +149,6 @@ fn entry(old: &RoutePath) -> Option<Entry> {
         path,
         rank: Rank::ALL.into_iter().find(|&rank| rank as u8 == old.rank)?,
         held: old.held != 0,
+        trims: false,
     })
 }

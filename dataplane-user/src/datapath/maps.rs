@@ -1,13 +1,16 @@
 //! Typed access to the maps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
 use aya::Ebpf;
 use aya::maps::{MapData, PerCpuArray, Queue};
-use braid_maps::{Counts, Drops, Host, Lane, Mac, NodeId, Settings, Traffic, Window, limits};
+use braid_maps::{
+    Alias, Channel, Counts, Drops, Host, Inlet, Lane, Mac, NodeId, Owner, Pair, Settings, Sighting,
+    Station, Traffic, Window, limits,
+};
 use bytemuck::Pod;
 
 use super::layout1;
@@ -16,16 +19,20 @@ use super::routes::Routes;
 use super::states::States;
 use super::table::{ANY, Raw, Row, Table, take};
 use crate::forwarding::{Forwarding, PathReading};
+use crate::health::GuestTables;
 
 pub struct Maps {
     settings: Row<Settings>,
     lanes: Table<Lane, Lane>,
-    addresses: Table<u32, u8>,
+    addresses: Table<u32, Owner>,
     routes: Routes,
     states: States,
     sequences: Row<u32>,
     windows: Table<Mac, Window>,
-    hosts: Table<Mac, Host>,
+    hosts: Table<Station, Host>,
+    channels: Table<Pair, Channel>,
+    inlets: Table<Alias, Inlet>,
+    sightings: Queue<MapData, Raw<Sighting>>,
     active: Queue<MapData, Raw<Mac>>,
     traffic: PerCpuArray<MapData, Raw<Traffic>>,
     drops: PerCpuArray<MapData, Raw<Drops>>,
@@ -43,6 +50,9 @@ impl Maps {
             sequences: Row::take(ebpf, "sequences")?,
             windows: Table::take(ebpf, "windows")?,
             hosts: Table::take(ebpf, "hosts")?,
+            channels: Table::take(ebpf, "channels")?,
+            inlets: Table::take(ebpf, "inlets")?,
+            sightings: take(ebpf, "sightings")?,
             active: take(ebpf, "active")?,
             traffic: take(ebpf, "traffic")?,
             drops: take(ebpf, "drops")?,
@@ -99,11 +109,11 @@ impl Maps {
         self.lanes.replace(speakers)
     }
 
-    pub fn set_addresses(&mut self, addresses: &BTreeSet<Ipv4Addr>) -> Result<()> {
+    pub fn set_addresses(&mut self, addresses: &BTreeMap<Ipv4Addr, Owner>) -> Result<()> {
         let wanted = addresses
             .iter()
             .take(limits::ADDRESSES)
-            .map(|address| (u32::from_ne_bytes(address.octets()), 1));
+            .map(|(address, &owner)| (u32::from_ne_bytes(address.octets()), owner));
         self.addresses.replace(&wanted.collect())
     }
 
@@ -157,7 +167,7 @@ impl Maps {
     }
 
     /// The MACs behind the interface.
-    pub fn guests(&self) -> Vec<Mac> {
+    pub fn guests(&self) -> Vec<Station> {
         let hosts = self.hosts.entries();
         hosts
             .filter(|(_, host)| host.lane == Lane::LOCAL)
@@ -165,11 +175,29 @@ impl Maps {
             .collect()
     }
 
+    pub fn next_sighting(&mut self) -> Option<Sighting> {
+        self.sightings.pop(ANY).ok().map(|Raw(sighting)| sighting)
+    }
+
+    /// What an earlier daemon left. What was seen meanwhile is dropped: it may no longer hold.
+    pub fn take_guest_tables(&mut self) -> GuestTables {
+        let stale = std::iter::from_fn(|| self.next_sighting());
+        stale.take(limits::CHANNELS).for_each(drop);
+        GuestTables {
+            channels: (self.channels.entries().map(|(key, it)| (key, Some(it)))).collect(),
+            inlets: (self.inlets.entries().map(|(key, it)| (key, Some(it)))).collect(),
+            stations: self.guests().into_iter().collect(),
+        }
+    }
+
+    pub fn change_guest_tables(&mut self, changes: &GuestTables) -> Result<()> {
+        (changes.stations.iter()).for_each(|&station| self.hosts.remove(station));
+        (self.inlets.change(&changes.inlets)).and(self.channels.change(&changes.channels))
+    }
+
     pub fn traffic(&self, rail: u8) -> Result<Traffic> {
-        let [tx_bytes, rx_bytes] = sum(&self.traffic, rail.into())?[..] else {
-            unreachable!("it has two counters")
-        };
-        Ok(Traffic { tx_bytes, rx_bytes })
+        let totals = sum(&self.traffic, rail.into())?;
+        Ok(*bytemuck::from_bytes(bytemuck::cast_slice(&totals)))
     }
 
     pub fn drops(&self) -> Result<BTreeMap<String, u64>> {

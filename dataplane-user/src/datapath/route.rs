@@ -23,6 +23,7 @@ pub struct Entry {
     pub path: Path,
     pub rank: Rank,
     pub held: bool,
+    pub trims: bool,
 }
 
 impl Outline {
@@ -54,6 +55,7 @@ impl Outline {
                 path,
                 rank: plan.rank,
                 held: plan.held,
+                trims: plan.trims,
             }
         };
         let stripes = plans.iter().filter(|plan| plan.in_use).count();
@@ -74,6 +76,7 @@ impl Outline {
                     path,
                     rank,
                     held,
+                    trims: route.trimming & bit(slot) != 0,
                 });
             });
         }
@@ -84,7 +87,7 @@ impl Outline {
         &self.paths
     }
 
-    /// Rates keep only their proportions, and round trips are not kept.
+    /// Rates keep only their proportions.
     pub fn plans(&self) -> Vec<PathPlan> {
         const FASTEST: Rate = Rate::from_mbps(1000);
         let rate = |cost: u16| {
@@ -107,7 +110,7 @@ impl Outline {
                 rate: rate(entry.path.cost),
                 link: rate(entry.path.flow_cost),
                 in_use: !entry.held && Some(entry.rank) == first,
-                base_rtt_us: 0,
+                trims: entry.trims,
                 least_run: u32::from(entry.path.least_run) * Path::RUN_UNIT,
             }
         };
@@ -130,6 +133,7 @@ impl Outline {
             route.all |= own;
             route.ranks[entry.rank.index()] |= own;
             route.held |= own * u64::from(entry.held);
+            route.trimming |= own * u64::from(entry.trims);
         }
         route.tabled = route.usable(0, route.held);
         for &Entry { slot, .. } in &self.paths {
@@ -248,7 +252,7 @@ mod tests {
             rate: Rate::from_mbps(mbps),
             link: Rate::from_mbps(1000),
             in_use: true,
-            base_rtt_us: 0,
+            trims: false,
             least_run: 3 * Path::RUN_UNIT,
         }
     }

@@ -83,6 +83,14 @@ impl<K: Pod, V: Pod> Table<K, V> {
         (self.map.iter().flatten()).map(|(Raw(key), Raw(value))| (key, value))
     }
 
+    /// Removes the entries that have no value, and then sets the others.
+    pub fn change(&mut self, changes: &BTreeMap<K, Option<V>>) -> Result<()> {
+        for (&key, _) in changes.iter().filter(|(_, value)| value.is_none()) {
+            self.remove(key);
+        }
+        (changes.iter()).try_for_each(|(&key, value)| value.map_or(Ok(()), |it| self.set(key, it)))
+    }
+
     /// Makes the map equal to `wanted`, and never lacks an entry that both have.
     pub fn replace(&mut self, wanted: &BTreeMap<K, V>) -> Result<()>
     where

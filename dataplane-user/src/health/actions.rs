@@ -8,7 +8,7 @@ use braid_maps::{Drop, Mac};
 
 use super::survey::Mail;
 use super::witnesses::Question;
-use super::{Frame, Plain};
+use super::{Frame, GuestTables, Plain};
 use crate::forwarding::Forwarding;
 use crate::snapshot::Event;
 
@@ -23,6 +23,7 @@ pub struct Actions {
     /// Whether to forget on which lanes plain hosts were heard.
     pub forgets_hosts: bool,
     pub plain: Option<Plain>,
+    pub guests: GuestTables,
     pub frames: Vec<Frame>,
     pub questions: Vec<Question>,
     pub events: Vec<Event>,

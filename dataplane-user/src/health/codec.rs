@@ -81,6 +81,9 @@ impl Codec {
             bytes.extend(records_tag(key, &header, &frame.records).to_le_bytes());
         }
         bytes.resize(bytes.len().max(ETHERNET + usize::from(frame.size)), 0);
+        if frame.kind == kind::PROBE && frame.flags & wire::flag::IN_IP != 0 {
+            super::carriage::wrap(&mut bytes);
+        }
         Self::tag(&mut bytes, frame.vlan);
         bytes
     }

@@ -14,9 +14,10 @@ pub struct Delay {
 }
 
 /// From a microsecond to an hour, to three digits, in the 16 bits that every idle path can afford:
-/// the low five of a float's exponent, and eleven of its fraction. Zero is "unknown".
+/// the low five of a float's exponent, and eleven of its fraction. Zero is "unknown". They are kept
+/// as bytes, high one first, so that they need no padding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Micros(u16);
+struct Micros([u8; 2]);
 
 impl Micros {
     const ONE: u32 = 1_f32.to_bits();
@@ -24,11 +25,11 @@ impl Micros {
 
     fn new(us: f32) -> Self {
         let kept = (us.max(1.0).to_bits() - Self::ONE) >> Self::DROPPED_BITS;
-        Self(kept.clamp(1, u16::MAX.into()) as u16)
+        Self((kept.clamp(1, u16::MAX.into()) as u16).to_be_bytes())
     }
 
     fn get(self) -> f32 {
-        match self.0 {
+        match u16::from_be_bytes(self.0) {
             0 => 0.0,
             kept => f32::from_bits(Self::ONE + (u32::from(kept) << Self::DROPPED_BITS)),
         }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use braid_maps::wire::{self, flag, kind};
-use braid_maps::{Mac, VlanId};
+use braid_maps::wire::{self, Control, flag, kind};
+use braid_maps::{Mac, VlanId, limits};
 
 use super::roster::Roster;
-use super::{Frame, Hello, Local, LocalRail, Moment, Periods};
+use super::{Frame, Hello, Local, LocalRail, Moment, Peer, Periods};
+use crate::forwarding::PathId;
 
 /// A change is told this many times, in case a frame is lost.
 const ANNOUNCEMENTS: u8 = 3;
@@ -91,15 +92,51 @@ fn flags(solicits: bool) -> u16 {
 }
 
 fn to_all(local: &Local, flags: u16) -> Vec<Frame> {
-    let own = &local.hello();
-    let rails = local.rails.iter().filter(|rail| rail.has_carrier());
-    rails
-        .flat_map(|rail| {
-            rail.vlans
-                .iter()
-                .map(move |vlan| frame(own, rail, vlan.id, flags))
-        })
-        .collect()
+    let (own, rails) = (local.hello(), local.rails.iter());
+    rails.flat_map(|rail| on_rail(&own, rail, flags)).collect()
+}
+
+/// A hello to all nodes in each of a rail's VLANs, if it has carrier.
+pub fn on_rail(own: &Hello, rail: &LocalRail, flags: u16) -> Vec<Frame> {
+    let vlans = rail.vlans.iter().filter(|_| rail.has_carrier());
+    vlans.map(|vlan| frame(own, rail, vlan.id, flags)).collect()
+}
+
+/// How many bytes of further records fit into any of our hellos.
+pub fn room(local: &Local) -> usize {
+    const TAG: usize = size_of::<u64>();
+    let own = local.hello();
+    let taken = local.rails.iter().map(|rail| own.encode(&rail.vlans).len());
+    limits::MIN_MTU as usize - Control::SIZE - TAG - taken.max().unwrap_or(0)
+}
+
+/// Hellos that carry further records to all nodes: in each rail's home, and in case that is broken,
+/// in the VLAN whose turn it is.
+pub fn tell_all(local: &Local, turn: usize, records: &[u8]) -> Vec<Frame> {
+    let (own, mut frames) = (local.hello(), Vec::new());
+    for rail in local.rails.iter().filter(|rail| rail.has_carrier()) {
+        let vlans = rail.vlans.iter().enumerate();
+        let chosen = vlans.filter(|&(place, _)| place == 0 || place == turn % rail.vlans.len());
+        frames.extend(chosen.map(|(_, vlan)| frame(&own, rail, vlan.id, 0)));
+    }
+    frames.iter_mut().for_each(|it| it.records.extend(records));
+    frames
+}
+
+/// Hellos that carry further records to one peer, on two rails if it is reached on two.
+pub fn tell(local: &Local, peer: &Peer, records: &[u8]) -> Vec<Frame> {
+    let working = peer.paths.iter().filter(|path| path.is_up());
+    let mut working = working.map(|path| path.id);
+    let first = working.next();
+    let second = working.find(|id| first.is_some_and(|first| first.rail != id.rail));
+    let own = local.hello();
+    let on = |id: PathId| {
+        let mut frame = frame(&own, local.rail(id.rail)?, id.vlan, 0);
+        frame.to = peer.mac.with_rail(id.peer_rail);
+        frame.records.extend(records);
+        Some(frame)
+    };
+    first.into_iter().chain(second).filter_map(on).collect()
 }
 
 fn frame(own: &Hello, rail: &LocalRail, vlan: Option<VlanId>, flags: u16) -> Frame {

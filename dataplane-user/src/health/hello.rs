@@ -5,12 +5,16 @@ use std::net::IpAddr;
 use braid_maps::{Rate, VlanId, limits};
 
 use super::Vlan;
+use super::guests::Message;
 
 const NAME: u8 = 1;
 const MTU: u8 = 2;
 const RAIL: u8 = 3;
 const ADDRESS: u8 = 4;
 const VLANS: u8 = 5;
+const ABILITIES: u8 = 6;
+
+const ANSWERS_IN_IP: u8 = 1;
 
 const NO_PORT: u8 = 0xff;
 const DRAINED_VLAN: u16 = 0x8000;
@@ -24,6 +28,8 @@ pub struct Hello {
     pub mtu: u16,
     pub rails: Box<[RailInfo]>,
     pub addresses: Box<[IpAddr]>,
+    /// Whether its kernel answers a probe that comes in an IP packet.
+    pub answers_in_ip: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +86,9 @@ impl Hello {
                 IpAddr::V6(address) => record(ADDRESS, &address.octets()),
             }
         }
+        if self.answers_in_ip {
+            record(ABILITIES, &[ANSWERS_IN_IP]);
+        }
         for chunk in vlans.chunks(usize::from(u8::MAX / 2)) {
             let word =
                 |vlan: &Vlan| VlanId::raw(vlan.id) | if vlan.drained { DRAINED_VLAN } else { 0 };
@@ -103,12 +112,10 @@ impl Hello {
                 .filter(|text| text.len() <= limit)
                 .map(Box::from)
         };
-        let (mut name, mut mtu) = (None, None);
+        let (mut name, mut mtu, mut abilities) = (None, None, 0);
         let (mut rails, mut addresses, mut vlans) =
             (Vec::<RailInfo>::new(), Vec::new(), Vec::new());
-        while let Some((&[kind, length], rest)) = bytes.split_first_chunk() {
-            let value;
-            (value, bytes) = rest.split_at_checked(length.into())?;
+        while let Some((kind, value)) = next_record(&mut bytes) {
             match kind {
                 NAME => name = Some(text(value, limits::NAME_BYTES)?),
                 MTU => mtu = Some(u16::from_le_bytes(value.try_into().ok()?)),
@@ -134,6 +141,7 @@ impl Hello {
                     });
                 }
                 ADDRESS => addresses.push(address(value)?),
+                ABILITIES => abilities = *value.first()?,
                 VLANS => {
                     let words = value
                         .as_chunks()
@@ -155,9 +163,25 @@ impl Hello {
             mtu,
             rails: rails.into(),
             addresses: addresses.into(),
+            answers_in_ip: abilities & ANSWERS_IN_IP != 0,
         };
         bytes.is_empty().then_some((hello, vlans))
     }
+
+    /// The messages about guests among a hello's records.
+    pub fn mail(mut bytes: &[u8]) -> Vec<Message> {
+        let records = std::iter::from_fn(|| next_record(&mut bytes));
+        let messages = records.filter(|&(kind, _)| kind == Message::RECORD);
+        (messages.filter_map(|(_, value)| Message::decode(value))).collect()
+    }
+}
+
+/// Takes a record off the front, if a whole one is there.
+fn next_record<'a>(bytes: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
+    let (&[kind, length], rest) = bytes.split_first_chunk()?;
+    let value;
+    (value, *bytes) = rest.split_at_checked(length.into())?;
+    Some((kind, value))
 }
 
 /// `None` unless the bytes are as many as an address has.
@@ -185,6 +209,7 @@ mod tests {
         let hello = Hello {
             name: "n".repeat(limits::NAME_BYTES).into(),
             mtu: 9000,
+            answers_in_ip: true,
             rails: (0..limits::RAILS as u8).map(rail).collect(),
             addresses: (0..MOST_ADDRESSES as u8)
                 .map(|last| IpAddr::from([last; 16]))
@@ -202,11 +227,11 @@ mod tests {
     }
 
     #[test]
-    fn the_largest_hello_reads_back_and_fits_the_smallest_mtu() {
+    fn the_largest_hello_reads_back_and_fits_the_smallest_mtu_with_a_message() {
         let (hello, vlans) = largest();
         let bytes = hello.encode(&vlans);
         assert!(
-            Control::SIZE + bytes.len() + 8 <= limits::MIN_MTU as usize,
+            Control::SIZE + bytes.len() + Message::OF_LINK + 8 <= limits::MIN_MTU as usize,
             "{}",
             bytes.len()
         );
@@ -226,6 +251,7 @@ mod tests {
         let hello = Hello {
             name: "n1".into(),
             mtu: 1500,
+            answers_in_ip: false,
             rails: [rail].into(),
             addresses: [IpAddr::from([10, 9, 0, 1])].into(),
         };

@@ -30,6 +30,12 @@ pub enum Cause {
     Flapping,
     NoCarrier,
     NoCarrierAtPeer,
+    /// It answers probes, and loses all data.
+    DropsData,
+    /// Its lane's broadcasts go round a loop.
+    Loop,
+    /// Its rail's NIC has stopped sending.
+    Stuck,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +79,11 @@ impl Liveness {
         self.answers >= ANSWERS_TO_RISE
     }
 
+    /// Whether it is up, and has answered its latest check.
+    pub fn is_sound(&self) -> bool {
+        self.down.is_none() && self.misses == 0
+    }
+
     pub fn since(&self) -> Moment {
         self.since.get()
     }
@@ -104,7 +115,9 @@ impl Liveness {
                 self.down = Some(Cause::Flapping);
             }
         }
-        if self.misses >= MISSES_TO_FAIL && matches!(self.down, None | Some(Cause::Flapping)) {
+        if self.misses >= MISSES_TO_FAIL
+            && matches!(self.down, None | Some(Cause::Flapping | Cause::DropsData))
+        {
             self.down = Some(Cause::Silent);
         }
     }
@@ -146,7 +159,9 @@ impl Liveness {
     /// Takes the path back if it answers and has served its hold-down. The last path serves none.
     pub fn try_rise(&mut self, now: Moment, is_last: bool) {
         let served = is_last || self.down == Some(Cause::New) || now >= self.since() + self.hold();
-        if self.is_answering() && self.misses == 0 && served {
+        // Answers to probes disprove neither of these.
+        let stands = matches!(self.down, Some(Cause::DropsData | Cause::Loop));
+        if self.is_answering() && self.misses == 0 && served && !stands {
             self.down = None;
         }
     }

@@ -17,6 +17,8 @@ const ACTIVE: Duration = Duration::from_millis(1500);
 const LOADED_SEGMENTS: u32 = 8;
 /// A queue this much longer than the other paths' accounts for the loss on a path.
 const CONGESTED_US: f32 = 1000.0;
+/// But not for more loss than this, while another path carries data without.
+const MOST_EXCUSED: f32 = 0.2;
 
 pub struct Load {
     reported: Moment,
@@ -135,7 +137,9 @@ impl Load {
                 let is_congested = queue_us - usual_us > CONGESTED_US;
                 if let Some(ended) = window.add(now, sample.covered, sample.lost, is_congested) {
                     let is_common = least_other.is_some_and(|other| other > ended.ratio / 4.0);
-                    path.record_loss(ended.ratio, ended.was_congested || is_common);
+                    let is_bearable = ended.ratio <= MOST_EXCUSED || least_other.is_none();
+                    let is_excused = ended.was_congested && is_bearable || is_common;
+                    path.record_loss(ended.ratio, is_excused);
                 }
             }
             loads.push(PathLoad {

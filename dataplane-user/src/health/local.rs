@@ -25,6 +25,8 @@ pub struct Local {
     pub plan: Option<Rc<NodePlan>>,
     pub routing: Routing,
     pub pairs: Vec<Pair>,
+    /// Whether some rule protects packets.
+    pub protects: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +54,7 @@ impl Local {
             mtu: self.mtu,
             rails: self.rails.iter().map(|rail| rail.info.clone()).collect(),
             addresses: self.addresses.as_slice().into(),
+            answers_in_ip: true,
         }
     }
 

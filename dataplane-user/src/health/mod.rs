@@ -8,6 +8,8 @@
 //! | `Prober` | the pace and order of checks |
 //! | `Traffic` | what is known only of peers in use: their counters and share controllers |
 //! | `Speakers` | where broadcasts and plain hosts' frames go |
+//! | `Guests` | the MACs behind the node, and the channels to and from those behind peers |
+//! | `Loops` | the lanes whose broadcasts come back |
 //! | `Budget` | the periods that keep control traffic small |
 //!
 //! The [`Surveyor`] stands beside the network, and only reads it.
@@ -16,14 +18,17 @@ mod actions;
 mod admission;
 mod beacons;
 mod budget;
+mod carriage;
 mod codec;
 mod delay;
 mod domains;
 mod greeter;
+mod guests;
 mod hello;
 mod liveness;
 mod load;
 mod local;
+mod loops;
 mod loss;
 mod moment;
 mod mtu;
@@ -45,6 +50,7 @@ pub use actions::{Actions, PeerRoute};
 pub use budget::{Census, Periods};
 pub use codec::{Codec, Frame, cluster_id};
 pub use domains::Plain;
+pub use guests::GuestTables;
 pub use hello::{Condition, Hello, RailInfo};
 pub use local::{Local, LocalRail, Vlan};
 pub use moment::Moment;

@@ -6,12 +6,15 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use braid_maps::wire::{self, Control, flag, kind};
-use braid_maps::{Drop, Lane, Mac, VlanId};
+use braid_maps::{Drop, Lane, Mac, Sighting, VlanId};
 
 use super::actions::{Actions, Notes, PeerRoute};
 use super::beacons::Echo;
 use super::budget::Budget;
 use super::greeter::{self, Greeter};
+use super::guests::{GuestTables, Guests};
+use super::liveness::Cause;
+use super::loops::Loops;
 use super::path::CheckContext;
 use super::prober::Prober;
 use super::roster::{Greeting, Roster};
@@ -43,8 +46,10 @@ pub trait Counters {
     fn next_active(&mut self) -> Option<Mac>;
     /// By slot.
     fn readings(&self, peer: Mac) -> Vec<Option<PathReading>>;
-    /// The bytes that a rail has delivered to the interface so far.
-    fn delivered(&self, rail: u8) -> Option<u64>;
+    /// What has passed a rail so far.
+    fn traffic(&self, rail: u8) -> Option<braid_maps::Traffic>;
+    /// The next of the things that have been seen of guests.
+    fn next_sighting(&mut self) -> Option<Sighting>;
 }
 
 pub struct Network {
@@ -54,6 +59,8 @@ pub struct Network {
     prober: Prober,
     traffic: Traffic,
     speakers: Speakers,
+    guests: Guests,
+    loops: Loops,
     budget: Budget,
 }
 
@@ -78,11 +85,30 @@ impl Network {
             prober: Prober::default(),
             traffic,
             speakers: Speakers::new(speakers),
+            guests: Guests::default(),
+            loops: Loops::default(),
         };
         network.greeter.announce(now, true);
         let notes = network.follow(now, false);
         let actions = network.conclude_with_broadcasts(now, notes);
         (network, actions)
+    }
+
+    /// Takes over the guests and channels that an earlier daemon left in the maps.
+    pub fn adopt_guests(&mut self, now: Moment, tables: &GuestTables) {
+        self.guests.adopt(now, &self.local, &self.roster, tables);
+    }
+
+    /// Takes the paths of a rail down, whose NIC has stopped sending.
+    pub fn note_stuck(&mut self, now: Moment, rail: u8) -> Actions {
+        let mut notes = Notes::default();
+        for peer in self.roster.all_mut() {
+            for path in peer.paths.iter_mut().filter(|path| path.id.rail == rail) {
+                path.fail(now, Cause::Stuck);
+                notes.touch(peer.mac, true);
+            }
+        }
+        self.conclude_with_broadcasts(now, notes)
     }
 
     /// Follows the node's rails, addresses and config. `flaps` tells how often each rail has lost
@@ -127,6 +153,10 @@ impl Network {
     ) -> Actions {
         let mut notes = Notes::default();
         self.hear_all(now, arrivals, &mut notes);
+        self.follow_loops(now, counters, &mut notes);
+        let sightings = std::iter::from_fn(|| counters.next_sighting());
+        let sightings = sightings.take(braid_maps::limits::CHANNELS);
+        (notes.frames).extend(self.guests.tick(now, &self.local, &self.roster, sightings));
         let Self {
             local,
             roster,
@@ -173,7 +203,7 @@ impl Network {
 
     fn send_beacons(&mut self, now: Moment, counters: &impl Counters, notes: &mut Notes) {
         let peers_are_active = self.traffic.active().next().is_some();
-        let delivered = |rail| counters.delivered(rail);
+        let delivered = |rail| Some(counters.traffic(rail)?.rx_bytes);
         (self.speakers).beat(now, &self.local, peers_are_active, delivered, notes);
     }
 
@@ -204,6 +234,26 @@ impl Network {
             notes.touch(peer.mac, true);
         }
         notes
+    }
+
+    fn follow_loops(&mut self, now: Moment, counters: &impl Counters, notes: &mut Notes) {
+        let had_loops = !self.loops.lanes().is_empty();
+        let hellos = (self.loops).tick(now, &self.local, |rail| counters.traffic(rail));
+        notes.frames.extend(hellos);
+        if !had_loops {
+            return;
+        }
+        notes.reach_changed = true;
+        for peer in self.roster.all_mut() {
+            for path in &mut peer.paths {
+                if !self.loops.lanes().contains(&path.id.lane()) {
+                    path.liveness.lift(Cause::Loop);
+                } else if path.is_up() || path.liveness.down() == Some(Cause::Silent) {
+                    path.fail(now, Cause::Loop);
+                    notes.touch(peer.mac, true);
+                }
+            }
+        }
     }
 
     fn hear_all(&mut self, now: Moment, arrivals: &[Arrival], notes: &mut Notes) {
@@ -240,6 +290,9 @@ impl Network {
                 if now - (Moment { ns: header.sent_ns }) > LONGEST_ECHO {
                     return Err(Drop::Replayed);
                 }
+                if id.rail == id.peer_rail && to == wire::ALL_NODES {
+                    (self.loops).hear_echo(now, id.lane(), Moment { ns: header.sent_ns });
+                }
                 self.speakers.hear_echo(now, Echo::new(id, &header));
             }
             kind::HELLO => {
@@ -257,6 +310,13 @@ impl Network {
                     let spread_ms = self.roster.all().len() as u64 / 4 + 1;
                     let wait = Duration::from_millis(u64::from(codec.epoch) % spread_ms);
                     self.greeter.owe(from.node(), now + wait, false);
+                }
+                if let Some(peer) = self.roster.get(from.node())
+                    && peer.is_proven
+                    && peer.epoch == header.epoch
+                {
+                    let mail = Hello::mail(records);
+                    (self.guests).hear(now, &self.local, peer, header.sent_ns, &mail);
                 }
             }
             kind::REPLY if header.flags & flag::FROM_DAEMON != 0 => {
@@ -331,7 +391,14 @@ impl Network {
         if notes.reach_changed {
             self.speakers.reconsider();
         }
+        let is_found = |it: &snapshot::Event| it.rail.is_none() && it.state == Some(State::Up);
+        if notes.events.iter().any(is_found) {
+            self.guests.note_new_peer();
+        }
+        let (guests, mail) = self.guests.conclude(&self.local, &self.roster);
+        notes.frames.extend(mail);
         let mut actions = Actions {
+            guests,
             peers: notes.gone.into_iter().map(|mac| (mac, None)).collect(),
             routes: notes.withdrawn.iter().map(|&ip| (ip, None)).collect(),
             // Guests and their nodes are learned like plain hosts, maybe over a path that failed.
@@ -374,7 +441,12 @@ impl Network {
         actions
             .frames
             .splice(..0, self.greeter.broadcasts(now, local, periods));
-        actions.plain = self.speakers.settle(now, local, periods, &self.roster);
+        actions.plain = self.speakers.settle(
+            now,
+            &self.loops.without_shunned(local),
+            periods,
+            &self.roster,
+        );
         actions
     }
 
@@ -417,7 +489,49 @@ impl Network {
     }
 
     pub fn warnings(&self, now: Moment) -> Vec<String> {
-        self.roster.warnings(now, &self.local, self.periods())
+        let local = &self.local;
+        let mut warnings = self.roster.warnings(now, local, self.periods());
+        warnings.extend(self.guests.warnings(now));
+        let protected = self.peers().filter(|_| local.protects);
+        warnings.extend(report::warnings::of_trimming(local, protected));
+        let looped = self.loops.lanes().iter();
+        warnings.extend(looped.map(|&lane| report::warnings::of_loop(local, lane)));
+        warnings
+    }
+
+    pub fn guests(&self) -> Vec<snapshot::Guest> {
+        self.guests.describe(&self.roster)
+    }
+
+    pub fn guest_bytes(&self) -> usize {
+        self.guests.bytes()
+    }
+
+    /// The rails, a bit for each, whose broadcasts are to be refused.
+    pub fn storms(&self) -> u16 {
+        self.loops.shunned(&self.local)
+    }
+
+    /// Why no path on a rail works, if more is known than that probes get no answer.
+    pub fn rail_trouble(&self, rail: u8) -> Option<&'static str> {
+        let paths = self.peers().flat_map(|peer| &peer.paths);
+        let mut paths = paths.filter(|path| path.id.rail == rail);
+        paths.find_map(|path| match path.liveness.down()? {
+            Cause::Stuck => Some("has carrier, but has stopped sending"),
+            Cause::DropsData => Some("its network passes probes but drops IP packets"),
+            Cause::Loop => Some("its network has a loop"),
+            _ => None,
+        })
+    }
+
+    /// Whether some path on a rail is up, and whether one has also answered its latest check.
+    pub fn paths_work(&self, rail: u8) -> [bool; 2] {
+        let paths = self.peers().flat_map(|peer| &peer.paths);
+        let mut up = paths.filter(|path| path.id.rail == rail && path.is_up());
+        [
+            up.clone().next().is_some(),
+            up.any(|path| path.liveness.is_sound()),
+        ]
     }
 
     /// A VLAN that a switch has never carried leaves no path to be down, so it shows only here.

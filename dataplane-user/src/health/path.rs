@@ -2,6 +2,7 @@
 //!
 //! A check is a small probe, behind some padded ones if the MTU or the loss is in question. The
 //! path keeps them in order, so the small one's reply also tells that the others' will not come.
+//! A probe in an IP packet is a check by itself, since a NIC may give it another queue.
 
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use braid_maps::wire::{Control, flag, kind};
 use braid_maps::{Mac, Rank};
 
 use super::budget::Periods;
+use super::carriage::{self, Doubt, Passage};
 use super::delay::Delay;
 use super::liveness::{Cause, Liveness};
 use super::load::Load;
@@ -31,6 +33,7 @@ pub struct WatchedPath {
     pub liveness: Liveness,
     pub mtu: Mtu,
     pub delay: Delay,
+    pub passage: Passage,
     inquiry: Option<Box<Inquiry>>,
     /// When the check under way times out, or else when the next one starts.
     due: CoarseMoment,
@@ -45,6 +48,7 @@ struct Inquiry {
     check: Option<Check>,
     search: MtuSearch,
     loss: Loss,
+    doubt: Doubt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +57,7 @@ struct Check {
     /// Of the padded probes, or 0.
     size: u16,
     is_train: bool,
+    is_in_ip: bool,
     passed: u8,
 }
 
@@ -64,6 +69,9 @@ pub struct CheckContext<'a> {
     /// The MTU that the two interfaces need.
     mtu: u16,
     is_active: bool,
+    answers_in_ip: bool,
+    /// Whether a probe in IP has ever reached the peer. If not, a firewall may single them out.
+    trusts_ip: bool,
 }
 
 impl<'a> CheckContext<'a> {
@@ -79,6 +87,8 @@ impl<'a> CheckContext<'a> {
             periods,
             mtu: peer.wanted_mtu(local),
             is_active: load.is_some(),
+            answers_in_ip: peer.profile.answers_in_ip,
+            trusts_ip: (peer.paths.iter()).any(|path| path.passage != Passage::Unknown),
         }
     }
 }
@@ -94,6 +104,7 @@ impl WatchedPath {
             liveness: Liveness::new(down),
             mtu: Mtu::default(),
             delay: Delay::default(),
+            passage: Passage::Unknown,
             inquiry: None,
             due: now.into(),
             mtu_checked: now.into(),
@@ -107,9 +118,8 @@ impl WatchedPath {
         let mut path = Self::new(plan.id, plan.slot, plan.held.then_some(Cause::Silent), now);
         path.is_spare = matches!(plan.rank, Rank::Spare | Rank::LeftOut);
         path.drained_at_peer = plan.rank == Rank::Drained;
-        if plan.base_rtt_us != 0 {
-            path.delay
-                .record(Duration::from_micros(plan.base_rtt_us.into()), 0.0);
+        if plan.trims {
+            path.passage = Passage::Trimmed;
         }
         if plan.rank == Rank::Degraded {
             path.inquire(|inquiry| inquiry.loss = Loss::lossy());
@@ -148,22 +158,38 @@ impl WatchedPath {
 
     /// Notes that traffic to the peer has ended.
     pub fn note_idle(&mut self) {
-        self.inquire(|inquiry| inquiry.loss.forget_if_harmless());
+        self.inquire(|inquiry| {
+            inquiry.loss.forget_if_harmless();
+            inquiry.doubt = Doubt::default();
+        });
     }
 
     /// Takes what the kernel's own probes have shown. Tells whether the path is shorter than was
     /// thought.
     pub fn note_kernel_probes(&mut self, now: Moment, sample: &Sample) -> bool {
+        if self.inquire(|inquiry| inquiry.doubt.record_data(sample.covered, sample.lost)) {
+            self.liveness.lift(Cause::DropsData);
+        } else if sample.covered > 0 {
+            self.check_soon(now);
+            self.judge_doubt(now);
+        }
         let answers = sample.answers > 0;
         if answers && self.is_up() {
             self.liveness.answered();
             return self.delay.follow(sample.rtt_us);
         }
-        if answers || self.is_up() && sample.is_waiting {
+        let is_excused = matches!(self.liveness.down(), Some(Cause::DropsData | Cause::Loop));
+        if answers && !is_excused || self.is_up() && sample.is_waiting {
             // The kernel has seen what our own slow checks have yet to.
             self.check_soon(now);
         }
         false
+    }
+
+    fn judge_doubt(&mut self, now: Moment) {
+        if self.is_up() && self.inquiry().doubt.is_damning() {
+            self.fail(now, Cause::DropsData);
+        }
     }
 
     pub fn is_up(&self) -> bool {
@@ -193,18 +219,30 @@ impl WatchedPath {
     /// Fails the path, and disowns the probes that are on their way.
     pub fn fail(&mut self, now: Moment, cause: Cause) {
         self.liveness.fail(now, cause);
-        self.inquire(|inquiry| inquiry.check = None);
+        self.inquire(|inquiry| (inquiry.check, inquiry.doubt) = Default::default());
         (self.due, self.answered) = (now.into(), now);
     }
 
     /// Ends a check that has had its time, and tells whether a new one is due.
     pub fn poll(&mut self, context: CheckContext) -> bool {
-        if context.now >= self.due() && self.inquire(|inquiry| inquiry.check.take()).is_some() {
-            // A train counts for nothing here: its replies may only be late, if we were paused.
-            self.liveness.missed(context.now);
-            if !self.liveness.is_unsettled() {
-                self.due = (context.now + context.periods.down).into();
+        if context.now < self.due() {
+            return false;
+        }
+        match self.inquire(|inquiry| inquiry.check.take()) {
+            // The next check tells whether the path answers at all.
+            Some(check) if check.is_in_ip => {
+                let counts = context.trusts_ip && self.is_up();
+                self.inquire(|inquiry| inquiry.doubt.record_probe(!counts));
             }
+            // A train counts for nothing here: its replies may only be late, if we were paused.
+            Some(_) => {
+                self.liveness.missed(context.now);
+                self.inquire(|inquiry| inquiry.doubt = Doubt::default());
+                if !self.liveness.is_unsettled() {
+                    self.due = (context.now + context.periods.down).into();
+                }
+            }
+            None => {}
         }
         context.now >= self.due()
     }
@@ -224,6 +262,9 @@ impl WatchedPath {
         };
         let Inquiry { search, loss, .. } = self.inquiry();
         let works = self.delay.is_known() && (self.is_up() || self.liveness.is_answering());
+        let is_in_ip = self.inquire(|inquiry| std::mem::take(&mut inquiry.doubt.wants_probe))
+            && context.answers_in_ip;
+        let works = works && !is_in_ip;
         let (size, padded) = if works
             && (self.is_mtu_in_doubt(context) || now >= self.mtu_checked.get() + mtu_period)
         {
@@ -237,6 +278,7 @@ impl WatchedPath {
             serial,
             size,
             is_train: padded == TRAIN,
+            is_in_ip,
             passed: 0,
         };
         self.inquire(|inquiry| inquiry.check = Some(check));
@@ -251,7 +293,7 @@ impl WatchedPath {
             vlan,
             to: peer.with_rail(peer_rail),
             kind: kind::PROBE,
-            flags: flag::FROM_DAEMON,
+            flags: flag::FROM_DAEMON | (flag::IN_IP * u16::from(is_in_ip)),
             serial: serial.into(),
             size,
             records: Vec::new(),
@@ -262,8 +304,8 @@ impl WatchedPath {
     }
 
     /// Takes a reply, or returns `None` if it is not fresh. A late one is still a sign of life.
-    /// Queues may explain a round trip of up to `queued_us`. Tells whether the path's length or MTU
-    /// has changed.
+    /// Queues may explain a round trip of up to `queued_us`. Tells whether the path's length, MTU or
+    /// passage has changed.
     pub fn hear(&mut self, context: CheckContext, reply: &Control, queued_us: f32) -> Option<bool> {
         let (sent, now) = (Moment { ns: reply.sent_ns }, context.now);
         if sent <= self.answered || sent > now {
@@ -279,8 +321,16 @@ impl WatchedPath {
             }
             return Some(false);
         }
-        let before = (self.delay.base_us(), self.mtu);
+        let before = (self.delay.base_us(), self.mtu, self.passage);
         self.liveness.answered();
+        if reply.flags & flag::IN_IP != 0 {
+            self.passage = match reply.flags & flag::TRIMMED {
+                0 => Passage::Whole,
+                _ => Passage::Trimmed,
+            };
+            self.inquire(|inquiry| inquiry.doubt.record_probe(true));
+            self.liveness.lift(Cause::DropsData);
+        }
         // A probe that queued behind padded ones says nothing of the delay. Nor does a padded one's
         // reply time out for that, since the check's own time is counted from the usual round trip.
         if check.is_none_or(|check| check.size == 0) {
@@ -299,13 +349,14 @@ impl WatchedPath {
         if let Some(check) = check {
             self.end_check(context, check);
         }
-        Some(before != (self.delay.base_us(), self.mtu))
+        Some(before != (self.delay.base_us(), self.mtu, self.passage))
     }
 
     fn end_check(&mut self, context: CheckContext, check: Check) {
         let Inquiry {
             mut search,
             mut loss,
+            mut doubt,
             ..
         } = self.inquiry();
         if check.is_train {
@@ -314,14 +365,22 @@ impl WatchedPath {
             search.record(&mut self.mtu, check.size, check.passed > 0, context.mtu);
             self.mtu_checked = context.now.into();
         }
+        // Whatever checks the MTU checks IP too.
+        let is_routine = check.size != 0 && !check.is_train && !search.is_searching();
+        let drops_data = self.liveness.down() == Some(Cause::DropsData);
+        doubt.wants_probe |=
+            !check.is_in_ip && (is_routine || drops_data || doubt.has_lost_probes());
+        doubt.wants_probe &= context.answers_in_ip;
         self.inquire(|inquiry| {
             *inquiry = Inquiry {
                 check: None,
                 search,
                 loss,
+                doubt,
             }
         });
         self.due = (context.now + self.pause(context)).into();
+        self.judge_doubt(context.now);
     }
 
     /// How long after a reply the next check starts.
@@ -331,8 +390,16 @@ impl WatchedPath {
             periods, is_active, ..
         }: CheckContext,
     ) -> Duration {
-        let Inquiry { search, loss, .. } = self.inquiry();
-        if self.is_new() && !self.liveness.is_answering()
+        let Inquiry {
+            search,
+            loss,
+            doubt,
+            ..
+        } = self.inquiry();
+        if matches!(self.liveness.down(), Some(Cause::DropsData | Cause::Loop)) {
+            periods.down
+        } else if doubt.wants_probe
+            || self.is_new() && !self.liveness.is_answering()
             || self.mtu.found().is_none()
             || search.is_searching()
         {
@@ -357,10 +424,14 @@ impl WatchedPath {
     /// last and has done so before.
     pub fn try_rise(&mut self, context: CheckContext, is_last: bool) {
         let knows_mtu = if self.is_new() {
-            self.mtu.found().is_some()
+            let Inquiry { check, doubt, .. } = self.inquiry();
+            self.mtu.found().is_some() && !doubt.wants_probe && check.is_none_or(|it| !it.is_in_ip)
         } else {
             is_last || !self.is_mtu_in_doubt(context)
         };
+        if !context.trusts_ip && context.now >= self.liveness.since() + carriage::RETRIAL {
+            self.liveness.lift(Cause::DropsData);
+        }
         if !self.is_up() && knows_mtu {
             self.liveness.try_rise(context.now, is_last);
         }

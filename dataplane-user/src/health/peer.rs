@@ -7,6 +7,7 @@ use std::rc::Rc;
 use braid_maps::{Mac, Rank};
 
 use super::actions::PeerRoute;
+use super::carriage::Passage;
 use super::liveness::Cause;
 use super::moment::CoarseMoment;
 use super::path::WatchedPath;
@@ -14,7 +15,7 @@ use super::profile::{Label, Profile};
 use super::report::Standing;
 use super::{Condition, Local, Moment, Vlan};
 use crate::balance::{Candidate, Share};
-use crate::forwarding::{Forwarding, PathId};
+use crate::forwarding::{Forwarding, PathId, PathPlan};
 
 #[derive(Debug)]
 pub struct Peer {
@@ -122,6 +123,14 @@ impl Peer {
         here || path.drained_at_peer
     }
 
+    /// Whether a path takes so much longer than the quickest that the kernel skips it.
+    pub(super) fn is_far_behind(&self, path: &WatchedPath) -> bool {
+        let rtt_us = |path: &WatchedPath| path.delay.smoothed_us() as u32;
+        let is_behind = |other| braid_maps::State::is_far_behind(rtt_us(path), other);
+        let others = self.paths.iter().filter(|other| other.is_up());
+        is_behind(1) && others.map(rtt_us).any(is_behind)
+    }
+
     /// Follows a change of this node's rails or config.
     pub(super) fn follow(&mut self, now: Moment, local: &Local, mtu_changed: bool) {
         let has_lane = |id: PathId| local.rail(id.rail)?.vlan(id.vlan);
@@ -188,7 +197,7 @@ impl Peer {
                 slot: path.slot,
                 rank: match Standing::of(local, self, path) {
                     _ if self.is_drained(local, path) => Rank::Drained,
-                    Standing::Lossy | Standing::Narrow => Rank::Degraded,
+                    Standing::Lossy | Standing::Narrow | Standing::Slow => Rank::Degraded,
                     _ if path.is_spare => Rank::Spare,
                     _ => Rank::Best,
                 },
@@ -210,10 +219,14 @@ impl Peer {
             .filter(|(_, plan)| plan.in_use)
             .filter_map(|(path, _)| path.mtu.shortfall(wanted))
             .fold(wanted, u16::min);
+        let with_passage = |(path, plan): (&WatchedPath, PathPlan)| PathPlan {
+            trims: path.passage == Passage::Trimmed,
+            ..plan
+        };
         let proven = plans().filter(|(path, _)| !path.is_new());
         let forwarding = Forwarding {
             epoch: self.epoch,
-            paths: proven.map(|(_, plan)| plan).collect(),
+            paths: proven.map(with_passage).collect(),
         };
         let mtu = NonZeroU16::new(mtu).filter(|mtu| mtu.get() < local.mtu);
         (forwarding, PeerRoute { mtu })

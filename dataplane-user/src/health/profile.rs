@@ -14,6 +14,7 @@ pub struct Profile {
     /// Of the interface.
     pub mtu: u16,
     pub rails: Box<[RailInfo]>,
+    pub answers_in_ip: bool,
 }
 
 impl Profile {

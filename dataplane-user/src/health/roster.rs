@@ -138,8 +138,11 @@ impl Roster {
         if is_newest {
             (peer.epoch, peer.stamp) = (header.epoch, header.sent_ns.max(1));
             let label = Label::new(&hello.name, &hello.addresses);
-            let Hello { mtu, rails, .. } = hello;
-            let profile = self.profiles.share(Profile { mtu, rails });
+            let profile = self.profiles.share(Profile {
+                mtu: hello.mtu,
+                rails: hello.rails,
+                answers_in_ip: hello.answers_in_ip,
+            });
             changed = label != peer.label || profile != peer.profile;
             if label != peer.label {
                 withdraw_addresses(peer, notes);

@@ -3,12 +3,12 @@
 use std::io;
 
 use braid_maps::Mac;
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL};
 pub use netlink_packet_route::link::LinkFlags;
 use netlink_packet_route::link::{
-    AfSpecInet, AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InetDevConf, InfoData, InfoKind,
-    InfoPortData, InfoVeth, InfoVrf, LinkAttribute as Attribute, LinkInfo, LinkLayerType,
-    LinkMessage, LinkXdp, State,
+    AfSpecInet, AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoPortData,
+    InfoVeth, InfoVrf, LinkAttribute as Attribute, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+    State,
 };
 use netlink_packet_route::neighbour::{
     NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
@@ -209,17 +209,22 @@ impl Netlink {
         self.change(Message::SetLink(message(index, sizes)), 0)
     }
 
-    /// Makes the device answer ARP only for its own addresses, and ask only with them.
-    pub fn keep_arp_to_itself(&self, index: u32) -> io::Result<()> {
-        let mut settings = InetDevConf::default();
-        settings.arp_ignore = 1;
-        settings.arp_announce = 2;
-        self.set(
-            index,
-            Attribute::AfSpecUnspec(vec![AfSpecUnspec::Inet(vec![AfSpecInet::DevConfRequest(
-                settings,
-            )])]),
-        )
+    /// Makes the device ask by ARP only with its own addresses, and never with a rail's.
+    pub fn tune_arp(&self, link: &Link) -> io::Result<()> {
+        const INET_CONF: u16 = 1;
+        const ARP_ANNOUNCE: u16 = 18;
+        const ARP_IGNORE: u16 = 19;
+        // The first release kept its ifb from answering for the machine's other addresses.
+        let undo = (link.kind.as_deref() == Some("ifb")).then_some((ARP_IGNORE, 0));
+        // The crate's own form of this cannot set a 0.
+        let mut settings = Vec::new();
+        for (name, value) in undo.into_iter().chain([(ARP_ANNOUNCE, 2_u32)]) {
+            settings.extend([8, name].map(u16::to_ne_bytes).concat());
+            settings.extend(value.to_ne_bytes());
+        }
+        let settings = AfSpecInet::Other(DefaultNla::new(INET_CONF, settings));
+        let inet = AfSpecUnspec::Inet(vec![settings]);
+        self.set(link.index, Attribute::AfSpecUnspec(vec![inet]))
     }
 
     pub fn delete_link(&self, index: u32) -> io::Result<()> {
@@ -237,6 +242,15 @@ impl Netlink {
         message.header.flags = on;
         message.header.change_mask = on | off;
         self.change(Message::SetLink(message), 0)
+    }
+
+    /// Takes a device down and up again. Nothing that ends this process can come between the two.
+    pub fn bounce(&self, index: u32) -> io::Result<()> {
+        self.change_together([LinkFlags::empty(), LinkFlags::Up].map(|flags| {
+            let mut message = message(index, Vec::new());
+            (message.header.flags, message.header.change_mask) = (flags, LinkFlags::Up);
+            Message::SetLink(message)
+        }))
     }
 
     pub fn set_mtu(&self, index: u32, mtu: u32) -> io::Result<()> {

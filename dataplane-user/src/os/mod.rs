@@ -19,7 +19,7 @@ pub use netlink::Netlink;
 pub use packet::PacketSocket;
 pub use replica::{AddressReplica, Replica};
 pub use route::{Route, RouteFilter, Tuning};
-pub use tc::{Direction, Filter};
+pub use tc::{Direction, Filter, Queue};
 
 use std::io;
 use std::os::fd::AsRawFd;

@@ -49,19 +49,19 @@ impl Netlink {
         self.request(message, NLM_F_DUMP, take)
     }
 
-    fn request(
-        &self,
-        message: Message,
-        flags: u16,
-        mut take: impl FnMut(Message),
-    ) -> io::Result<()> {
-        let mut request = NetlinkMessage::from(message);
-        request.header.flags = NLM_F_REQUEST | flags;
-        request.finalize();
-        let mut bytes = vec![0; request.buffer_len()];
-        request.serialize(&mut bytes);
-        self.socket.send(&bytes, 0)?;
+    /// Makes several changes in one system call.
+    pub(super) fn change_together<const N: usize>(&self, changes: [Message; N]) -> io::Result<()> {
+        let requests = changes.map(|change| encode(change, NLM_F_ACK));
+        self.socket.send(&requests.concat(), 0)?;
+        requests.map(|_| self.replies(drop)).into_iter().collect()
+    }
 
+    fn request(&self, message: Message, flags: u16, take: impl FnMut(Message)) -> io::Result<()> {
+        self.socket.send(&encode(message, flags), 0)?;
+        self.replies(take)
+    }
+
+    fn replies(&self, mut take: impl FnMut(Message)) -> io::Result<()> {
         loop {
             let (datagram, _) = self.socket.recv_from_full()?;
             for reply in messages(&datagram) {
@@ -78,6 +78,15 @@ impl Netlink {
             }
         }
     }
+}
+
+fn encode(message: Message, flags: u16) -> Vec<u8> {
+    let mut request = NetlinkMessage::from(message);
+    request.header.flags = NLM_F_REQUEST | flags;
+    request.finalize();
+    let mut bytes = vec![0; request.buffer_len()];
+    request.serialize(&mut bytes);
+    bytes
 }
 
 /// Splits a datagram into its messages.

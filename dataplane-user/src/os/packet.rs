@@ -62,6 +62,14 @@ impl PacketSocket {
         self.0.get_ref().send(frame).map(drop)
     }
 
+    /// What the frames are charged that the device has yet to send, in bytes.
+    pub fn unsent(&self) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request writes one `int`.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes as usize
+    }
+
     /// Takes a frame if one is queued. A longer frame is cut to the buffer.
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         // An error other than "none queued" tells, once, that the device went down.

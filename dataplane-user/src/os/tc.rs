@@ -26,7 +26,34 @@ pub struct Filter {
     pub program: Option<u32>,
 }
 
+/// The counters of one qdisc.
+#[derive(Clone, Copy, Debug)]
+pub struct Queue {
+    pub parent: u32,
+    pub sent_bytes: u64,
+    /// Bytes.
+    pub backlog: u32,
+}
+
 impl Netlink {
+    pub fn queues(&self, device: u32) -> io::Result<Vec<Queue>> {
+        let queue = |reply| match reply {
+            Message::NewQueueDiscipline(TcMessage {
+                header, attributes, ..
+            }) if header.index == device as i32 => attributes.iter().find_map(|it| match it {
+                TcAttribute::Stats(stats) => Some(Queue {
+                    parent: header.parent.into(),
+                    sent_bytes: stats.bytes,
+                    backlog: stats.backlog,
+                }),
+                _ => None,
+            }),
+            _ => None,
+        };
+        let replies = self.dump(Message::GetQueueDiscipline(TcMessage::default()))?;
+        Ok(replies.into_iter().filter_map(queue).collect())
+    }
+
     /// In the order in which they run.
     pub fn filters(&self, device: u32, direction: Direction) -> io::Result<Vec<Filter>> {
         let mut request = TcMessage::with_index(device as i32);

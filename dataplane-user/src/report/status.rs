@@ -5,7 +5,7 @@ use std::fmt;
 use super::table::{self, Table, colour};
 use super::text::{self, count, printable};
 use super::verdict::{Verdict, worst_first};
-use crate::snapshot::{Gateway, Memory, Path, Peer, Snapshot, State};
+use crate::snapshot::{Gateway, Guest, Memory, Path, Peer, Snapshot, State};
 
 /// With more paths than this, the page lists peers instead.
 const PATH_ROWS: usize = 32;
@@ -31,6 +31,7 @@ impl fmt::Display for Page<'_> {
         write!(f, "\n{}", table::rails(&snapshot.rails))?;
         self.write_peers(f)?;
         write_gateways(f, &snapshot.gateways)?;
+        write_guests(f, &snapshot.guests, self.chosen.is_some())?;
 
         let drops = snapshot.drops.iter().filter(|&(_, &frames)| frames > 0);
         let drops: Vec<_> = drops
@@ -116,6 +117,24 @@ fn write_gateways(f: &mut fmt::Formatter<'_>, gateways: &[Gateway]) -> fmt::Resu
     match gateways {
         [] => Ok(()),
         _ => write!(f, "\n{table}"),
+    }
+}
+
+fn write_guests(f: &mut fmt::Formatter<'_>, guests: &[Guest], shows_all: bool) -> fmt::Result {
+    if guests.is_empty() {
+        return Ok(());
+    }
+    let shown = if shows_all { guests.len() } else { PEER_ROWS };
+    let mut table = Table::new(&["GUEST", "VLAN", "ON ALL PATHS TO"]);
+    for guest in guests.iter().take(shown) {
+        let vlan = guest.vlan.map_or("-".into(), |id| id.to_string());
+        let peers = text::some_of(guest.peers.iter().cloned());
+        table.push(State::Up, &[guest.mac.to_string(), vlan, peers]);
+    }
+    write!(f, "\n{table}")?;
+    match guests.len().saturating_sub(shown) {
+        0 => Ok(()),
+        rest => writeln!(f, "... and {}: add --all", count(rest, "more guest")),
     }
 }
 

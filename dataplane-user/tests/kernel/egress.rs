@@ -60,8 +60,12 @@ fn a_packet_that_cannot_be_sent_is_counted() {
     with_rig(|rig| {
         let frame = V4.udp(PORTS, 100);
         let rows = [
-            dropped("802.1Q", frame.tagged(VLAN), "already_tagged"),
-            dropped("802.1ad", frame.service_tagged(VLAN), "already_tagged"),
+            dropped("a VLAN of the paths", frame.tagged(VLAN), "already_tagged"),
+            dropped(
+                "LLDP",
+                frame.to(braid_maps::Mac::new([1, 0x80, 0xc2, 0, 0, 14])),
+                "link_local",
+            ),
         ];
         rig.check(Egress, rows);
         rig.set_paths(&[]);

@@ -8,9 +8,9 @@ use braid::config::read_keys;
 use braid::health::{self, Codec, Moment, cluster_id};
 use braid_maps::wire::{self, Control, Trailer, flag, kind};
 use braid_maps::{
-    BlockKey, Counts, Drops, Flow, FlowKey, Fragment, Globals, Host, Key, LAYOUT_VERSION, Lag,
-    Lane, Mode, NodeId, Path, PathKey, PathState, Peer, Rail, Rank, Route, Rule, Settings, State,
-    Track, Traffic, VlanId, Window,
+    Alias, BlockKey, Channel, Counts, Drops, Flow, FlowKey, Fragment, Globals, Host, Inlet, Key,
+    LAYOUT_VERSION, Lag, Lane, Mode, NodeId, Pair, Path, PathKey, PathState, Peer, Rail, Rank,
+    Route, Rule, Settings, Sighting, State, Station, Tag, Track, Traffic, VlanId, Window,
 };
 
 use crate::frames::{CLUSTER, Frame, OUR_EPOCH, PEER, US};
@@ -27,29 +27,36 @@ macro_rules! frozen {
 fn map_entries_keep_their_layout() {
     assert_eq!(LAYOUT_VERSION, 2);
     frozen! {
-        Settings >= 712 {
+        Settings >= 720 {
             layout_version 0, ifindex 4, mac 8, mtu 14, cluster 16, epoch 20, lease_ns 24,
             probe_interval_us 32, hints 36, key_count 37, rule_count 38, flood_count 39, keys 40,
-            rails 72, flood 136, rules 200
+            rails 72, flood 136, rules 200, flood_rails 712, wants 714, alarms 716, storms 718
         }
-        Rail == 8 { ifindex 0, number 4, flags 5 }
+        Rail == 8 { ifindex 0, number 4, flags 5, home 6 }
         Lane == 4 { rail 0, vlan 2 }
         Rule == 16 { max_size 0, first_port 4, last_port 6, protocol 8, dscp 10, mode 12 }
-        Host >= 16 { elected 0, lane 8 }
+        Host >= 24 { elected 0, lane 8, reported_ms 12, astray_ms 16 }
+        Tag == 4 { protocol 0, control 2 }
+        Station == 8 { mac 0, vlan 6 }
+        Pair == 16 { destination 0, source 6, tag 12 }
+        Channel >= 8 {}
+        Alias == 8 {}
+        Inlet >= 24 { channel 0, pair 8 }
+        Sighting >= 20 { pair 0, kind 16 }
         Globals >= 16 { revision 0, twin 4, clock_ns 8 }
         NodeId == 8 {}
         BlockKey == 8 {}
         Peer >= 8 { route 0, epoch 4 }
-        Route >= 1872 {
+        Route >= 1880 {
             all 0, tabled 8, pace 16, multiplier 20, turn_count 24, stripes 26, held 32, ranks 40,
-            paths 80, turns 848, flows 1104, slots 1616
+            paths 80, turns 848, flows 1104, slots 1616, trimming 1872
         }
         PathKey == 4 { vlan 0, rail 2, peer_rail 3 }
         Path == 12 { key 0, cost 4, flow_cost 6, least_run 8, lag 10, backup 11 }
-        State >= 432 {
+        State >= 440 {
             route 0, review_ns 8, round_ns 16, silent 24, usable 32, clock 40, run 44, burst 48,
             hash 52, answered_us 56, turn 60, used 61, resumed 62, full 63, paths 64,
-            patience_us 416, reported_us 420, epoch 424
+            patience_us 416, reported_us 420, epoch 424, urgent 428, quickest_us 432
         }
         PathState == 88 {
             key 0, generation 4, tx_bytes 8, tx_segments 16, rx_segments 20, finish 24, window 28,
@@ -65,7 +72,7 @@ fn map_entries_keep_their_layout() {
         }
         Track == 8 { start 0, end 4 }
         Fragment >= 16 { id 0, flow 4 }
-        Traffic >= 16 { tx_bytes 0, rx_bytes 8 }
+        Traffic >= 32 { tx_bytes 0, rx_bytes 8, repeats 16, broadcasts 24 }
     }
 }
 
@@ -91,10 +98,11 @@ fn numbers_in_the_maps_keep_their_meaning() {
     let block = BlockKey::new(id, 3);
     assert_eq!(bytemuck::bytes_of(&block), hex("b60202020220 0300").0);
     assert_eq!(Window::counter(id), 1884);
+    assert_eq!(Alias::new(id, 1).on(3).to_string(), "b2:68:51:39:4a:bb");
 
     let drops = "truncated no_path already_tagged rewrite_failed wrong_rail own_broadcast \
         duplicate_broadcast duplicate_copy withheld_ack malformed unknown_version other_cluster \
-        wrong_vlan unauthenticated replayed";
+        wrong_vlan unauthenticated replayed link_local storm needless_copy";
     let counts = "probes_sent probes_answered probes_answered_in_xdp probe_rounds_failed \
         wary_copies protected unprotected sacks_blanked gaps_shown bursts_deferred stateless_frames";
     for (names, frozen) in [(Drops::NAMES, drops), (Counts::NAMES, counts)] {
@@ -127,8 +135,11 @@ fn the_control_header_keeps_its_layout() {
         flag::COUNTED,
         flag::SOLICIT,
         flag::GOODBYE,
+        flag::URGENT,
+        flag::IN_IP,
+        flag::TRIMMED,
     ];
-    assert_eq!(flags, [1, 2, 4, 8]);
+    assert_eq!(flags, [1, 2, 4, 8, 16, 32, 64]);
 }
 
 #[test]

@@ -194,9 +194,13 @@ impl Ip {
         }
     }
 
-    pub fn udp(self, [source, destination]: [u16; 2], payload: usize) -> Frame {
+    pub fn udp(self, ports: [u16; 2], payload: usize) -> Frame {
+        self.datagram(ports, &filler(payload))
+    }
+
+    pub fn datagram(self, [source, destination]: [u16; 2], payload: &[u8]) -> Frame {
         let (builder, mut bytes) = (self.builder().udp(source, destination), Vec::new());
-        builder.write(&mut bytes, &filler(payload)).unwrap();
+        builder.write(&mut bytes, payload).unwrap();
         Frame(bytes)
     }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 use braid_maps::limits;
 use etherparse::TcpHeader;
 
-use crate::frames::{Frame, Ip, V4, V6, tcp_header};
+use crate::frames::{Frame, Ip, V4, V6, sum, tcp_header};
 use crate::outcome::Hook::Ingress;
 use crate::outcome::{Effect, effect};
 use crate::rig::{Rig, path, with_rig};
+use crate::tunnels::in_vxlan;
 
 const SEGMENT: u32 = 1000;
 const TIMESTAMPS: [u8; 12] = [1, 1, 8, 10, 0, 0, 0, 1, 0, 0, 0, 2];
@@ -61,16 +62,12 @@ impl Stream<'_> {
     /// Whatever leaves must be right to the last bit, its checksum included.
     fn send(
         &mut self,
-        mut header: TcpHeader,
+        header: TcpHeader,
         payload: usize,
         transmit: impl Fn(&mut Rig, &Frame) -> Effect,
     ) -> Fate {
         let whole = self.ip.segment(header.clone(), payload);
-        let mut options = header.options.as_slice().to_vec();
-        options[self.options.len()..].fill(1);
-        header.set_options_raw(&options).unwrap();
-        let blanked = self.ip.segment(header, payload);
-
+        let sack = whole.transport() + 20 + self.options.len();
         let seen = transmit(self.rig, &whole);
         let [(_, sent)] = &seen.0[..] else {
             assert_eq!(seen, effect([], "withheld_ack"));
@@ -79,13 +76,22 @@ impl Stream<'_> {
         let (rail, sent) = (sent.source().rail().unwrap(), sent.untagged());
         let sent = &sent.to(sent.destination().with_rail(rail));
         if seen.1.contains("sacks_blanked") {
-            assert_eq!(*sent, blanked.on(rail));
+            let len = header.options.len() - self.options.len();
+            assert_blanked(sent, &whole.on(rail), sack, len);
             Fate::Blanked
         } else {
             assert_eq!(*sent, whole.on(rail));
             Fate::Sent
         }
     }
+}
+
+/// Fails unless `len` bytes from `offset` on have become an unknown option, and all checksums hold.
+#[track_caller]
+fn assert_blanked(sent: &Frame, whole: &Frame, offset: usize, len: usize) {
+    assert_eq!(sent.0[offset..][..4], [253, len as u8, 0, 0]);
+    assert_eq!(sum(&sent.0), sum(&whole.0));
+    assert_eq!(sent.with(offset, &whole.0[offset..][..len]), *whole);
 }
 
 /// Runs a scenario in which segments 0, 1 and 3 have come, and 2 may still be on rail 1.
@@ -232,13 +238,14 @@ fn a_dsack_always_arrives_and_the_gap_behind_it_stays_hidden() {
         assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Blanked);
         assert_eq!(stream.ack(2, &[[1, 2]]), Fate::Sent);
 
-        let mut alone = stream.header(2, &[[1, 2]]);
-        let options = [alone.options.as_slice(), &[1; 16]].concat();
-        alone.set_options_raw(&options).unwrap();
         let whole = stream.header(2, &[[1, 2], [3, 4], [5, 6]]);
-        let Effect(seen, _) = stream.rig.transmit(&stream.ip.segment(whole, 0));
-        let rail = seen[0].1.source().rail().unwrap();
-        assert_eq!(seen[0].1, stream.ip.segment(alone, 0).on(rail));
+        let whole = stream.ip.segment(whole, 0);
+        let sent = &stream.rig.transmit(&whole).0[0].1;
+        let (rail, option) = (sent.source().rail().unwrap(), whole.0.len() - 28);
+        assert_eq!(sent.0[option..][..4], [1, 1, 5, 10]);
+        assert_eq!(sent.0[option + 4..][..8], whole.0[option + 4..][..8]);
+        assert_eq!(sent.0[option + 12..][..4], [253, 16, 0, 0]);
+        assert_eq!(sum(&sent.0), sum(&whole.on(rail).0));
     });
 }
 
@@ -314,5 +321,22 @@ fn a_full_table_only_turns_hints_off_for_the_oldest_flows() {
         stream.receive(0, 2);
         stream.receive(0, 5);
         assert_eq!(stream.ack(4, &[[5, 6]]), Fate::Blanked);
+    });
+}
+
+#[test]
+fn a_gap_in_a_tunnel_is_hidden_and_the_tunnels_checksum_holds() {
+    with_rig(|rig| {
+        for (rail, position) in [(0, 0), (1, 1), (0, 3)] {
+            let header = tcp_header([5000, 40_000], sequence(position));
+            let inner = V6.incoming().segment(header, SEGMENT as usize);
+            rig.run(Ingress(rail), &in_vxlan(V4.incoming(), &inner).on(rail));
+        }
+        let (ip, options) = (V6, &[][..]);
+        let header = Stream { rig, ip, options }.header(2, &[[3, 4]]);
+        let ack = in_vxlan(V4, &V6.segment(header, 0));
+        let sent = &rig.transmit(&ack).0[0].1;
+        let rail = sent.source().rail().unwrap();
+        assert_blanked(sent, &ack.on(rail), ack.0.len() - 12, 12);
     });
 }

@@ -6,7 +6,7 @@ use crate::outcome::Verdict::Redirect;
 use crate::outcome::{dropped, effect, untouched};
 use crate::rig::{VLAN, path, with_rig};
 use crate::wires::NIC;
-use crate::wires::Place::{Interface, Nic};
+use crate::wires::Place::{self, Interface, Nic, OtherHost};
 
 const PORTS: [u16; 2] = [40_000, 5000];
 
@@ -94,15 +94,27 @@ fn frames_that_are_not_ours_pass_untouched() {
 }
 
 #[test]
-fn frames_of_other_vlans_are_left_to_the_nic() {
+fn frames_of_other_vlans_are_left_to_the_nic_unless_a_device_on_the_interface_may_want_them() {
     with_rig(|rig| {
         let frame = V4.incoming().udp(PORTS, 100);
-        let for_interface = frame.sent_by(PLAIN_HOST);
-        for frame in [frame.on(0), for_interface, arp(PLAIN_HOST, [10, 9, 0, 1])] {
+        let (plain, question) = (frame.sent_by(PLAIN_HOST), arp(PLAIN_HOST, [10, 20, 0, 1]));
+        // The stack takes the tag off, and the frame for another host's, once it has found no VLAN
+        // device for it.
+        let places: [(_, &[Place]); _] = [
+            (frame.on(0), &[Nic(0)]),
+            (plain.to(PLAIN_HOST), &[Nic(0)]),
+            (plain, &[OtherHost]),
+            (question, &[Nic(0), OtherHost]),
+        ];
+        for (frame, _) in &places {
+            let passed = effect([(Nic(0), frame.clone())], "");
+            assert_eq!(rig.arrive(0, &frame.tagged(VLAN + 1)), passed);
+        }
+        rig.configure(|settings| settings.wants = braid_maps::Settings::ANY_VLAN);
+        for (frame, places) in places {
             for tagged in [frame.tagged(VLAN + 1), frame.service_tagged(VLAN)] {
-                // The stack takes the tag off once it has found no VLAN device for it.
-                let passed = effect([(Nic(0), frame.clone())], "");
-                assert_eq!(rig.arrive(0, &tagged), passed, "{tagged:?}");
+                let wanted = Vec::from_iter(places.iter().map(|&place| (place, frame.clone())));
+                assert_eq!(rig.arrive(0, &tagged).0, wanted, "{tagged:?}");
             }
         }
     });

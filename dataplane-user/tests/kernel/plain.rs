@@ -10,8 +10,8 @@ use crate::frames::{
 use crate::outcome::Hook::{Egress, Ingress};
 use crate::outcome::Verdict::Redirect;
 use crate::outcome::{Effect, dropped, effect, untouched};
-use crate::rig::{SUBNET_BROADCAST, VLAN, with_rig};
-use crate::wires::Place::{Interface, Nic, Wire};
+use crate::rig::{RAIL_ADDRESS, SUBNET_BROADCAST, VLAN, with_rig};
+use crate::wires::Place::{Interface, Nic, OtherHost, Wire};
 
 const ELSEWHERE: [u8; 4] = [192, 168, 0, 1];
 
@@ -159,5 +159,40 @@ fn our_own_and_our_guests_broadcasts_do_not_come_back() {
             dropped("a guest's", guests, "duplicate_broadcast"),
         ];
         rig.check(Ingress(1), rows);
+    });
+}
+
+#[test]
+fn a_question_for_a_rails_address_reaches_that_rail_alone() {
+    with_rig(|rig| {
+        let frame = arp(PLAIN_HOST, RAIL_ADDRESS);
+        assert_eq!(rig.arrive(1, &frame), effect([(Nic(1), frame.clone())], ""));
+        assert_eq!(rig.arrive(0, &frame), effect([], "duplicate_broadcast"));
+    });
+}
+
+#[test]
+fn a_bridge_gets_one_copy_of_a_frame_for_a_guest_that_has_yet_to_speak() {
+    with_rig(|rig| {
+        rig.configure(|settings| settings.wants = braid_maps::Settings::ANY_MAC);
+        let mut lanes = rig.datapath.maps.lanes();
+        lanes.insert(Lane::new(1, None), Lane::new(0, None));
+        rig.datapath.maps.set_lanes(&lanes).unwrap();
+        let frame = V4.incoming().udp([1, 2], 100).sent_by(PLAIN_HOST).to(GUEST);
+        let places = |seen: Effect| Vec::from_iter(seen.0.into_iter().map(|(place, _)| place));
+        assert_eq!(places(rig.arrive(0, &frame)), [Nic(0), OtherHost]);
+        assert_eq!(places(rig.arrive(1, &frame)), [Nic(1)]);
+    });
+}
+
+#[test]
+fn without_a_daemon_arp_also_asks_on_every_rail_from_that_rails_mac() {
+    with_rig(|rig| {
+        rig.configure(|settings| (settings.lease_ns, settings.flood_count) = (0, 1));
+        let frame = arp(US, ELSEWHERE);
+        let from = |rail| (Wire(rail), frame.sent_by(US.with_rail(rail)));
+        let copies = [from(0), (Wire(0), frame.clone()), from(1)];
+        assert_eq!(rig.transmit(&frame), effect(copies, "tx0 tx1"));
+        rig.check(Ingress(0), [dropped("back", from(1).1, "own_broadcast")]);
     });
 }

@@ -15,8 +15,8 @@ use braid::forwarding::{Forwarding, PathId, PathPlan, PathReading};
 use braid::os::Netlink;
 use braid_lab::Namespace;
 use braid_maps::{
-    Flow, FlowKey, Host, Key, LAYOUT_VERSION, Lag, Lane, Mac, Mode, NodeId, PathKey, Rank, Rate,
-    Rule, Settings, State, VlanId, Window,
+    Alias, Channel, Flow, FlowKey, Host, Inlet, Key, LAYOUT_VERSION, Lag, Lane, Mode, NodeId,
+    Owner, Pair, PathKey, Rank, Rate, Rule, Settings, State, Station, VlanId, Window, limits,
 };
 use bytemuck::{Pod, Zeroable};
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
@@ -30,6 +30,8 @@ pub const PINS: &str = "/sys/fs/bpf/braid0";
 /// Both rails have this VLAN as well as the untagged one.
 pub const VLAN: u16 = 101;
 pub const SUBNET_BROADCAST: [u8; 4] = [10, 9, 0, 255];
+/// The second rail's own.
+pub const RAIL_ADDRESS: [u8; 4] = [10, 102, 0, 1];
 pub const SECOND_NS: u64 = 1_000_000_000;
 /// The time at which each test starts.
 pub const START_NS: u64 = 1000 * SECOND_NS;
@@ -84,7 +86,7 @@ pub fn path(rail: u8, vlan: u16) -> PathPlan {
         rate: Rate::from_mbps(900),
         link: Rate::from_mbps(900),
         in_use: true,
-        base_rtt_us: 0,
+        trims: false,
         least_run: 0,
     }
 }
@@ -172,8 +174,9 @@ impl Rig {
             epoch: OUR_EPOCH,
             lease_ns: u64::MAX,
             probe_interval_us: PROBE_INTERVAL.as_micros() as u32,
-            hints: 1,
+            hints: Settings::HIDE_GAPS,
             flood_count: 2,
+            flood_rails: 2,
             ..Settings::zeroed()
         };
         let mut lanes = BTreeMap::new();
@@ -187,14 +190,26 @@ impl Rig {
         let maps = &mut self.datapath.maps;
         maps.set_settings(&settings).unwrap();
         maps.set_lanes(&lanes).unwrap();
-        let addresses = [OUR_ADDRESS.into(), SUBNET_BROADCAST.into()];
+        let addresses = [
+            (OUR_ADDRESS.into(), Owner::INTERFACE),
+            (SUBNET_BROADCAST.into(), Owner::INTERFACE),
+            (RAIL_ADDRESS.into(), Owner::rail(1)),
+        ];
         maps.set_addresses(&addresses.into()).unwrap();
-        while maps.next_active().is_some() {}
+        while maps.next_active().is_some() || maps.next_sighting().is_some() {}
         self.now_ns = START_NS;
         self.pass(Duration::ZERO);
         self.set_sequence(0);
         row("overload").set(0, Entry(0_u64), 0).unwrap();
-        clear::<Mac, Host>("hosts");
+        row("alarm").set(0, Entry(0_u64), 0).unwrap();
+        for mut recent in ["segments", "hellos"].map(row) {
+            (0..limits::RECENT as u32)
+                .for_each(|place| recent.set(place, Entry(0_u64), 0).unwrap());
+        }
+        clear::<Station, Host>("hosts");
+        clear::<Pair, u32>("talks");
+        clear::<Pair, Channel>("channels");
+        clear::<Alias, Inlet>("inlets");
         clear::<FlowKey, Flow>("flows");
         self.set_paths(&[path(0, 0), path(1, 0)]);
         self.wires.collect();

@@ -201,14 +201,14 @@ fn braid_adds_no_address_that_was_not_asked_for() -> Result<()> {
 }
 
 #[test]
-fn tcp_in_vxlan_goes_by_flow_until_a_rule_stripes_it() -> Result<()> {
+fn tcp_in_an_unknown_tunnel_goes_by_flow_until_a_rule_stripes_it() -> Result<()> {
     require!();
     let lab = Cluster::new(2, 2).rate(SLOW).start(braid())?;
     let [a, b] = lab.first_hosts();
     for (number, node, peer) in [(1, a, b), (2, b, a)] {
         let remote = peer.ip();
         node.run(&format!(
-            "ip link add overlay up type vxlan id 7 dstport 4789 remote {remote} dev braid0"
+            "ip link add overlay up type vxlan id 7 dstport 4790 remote {remote} dev braid0"
         ))?;
         node.run(&format!("ip address add 10.7.0.{number}/24 dev overlay"))?;
     }
@@ -224,7 +224,7 @@ fn tcp_in_vxlan_goes_by_flow_until_a_rule_stripes_it() -> Result<()> {
     let config = fs::read_to_string(a.config_path())?;
     fs::write(
         a.config_path(),
-        config + "[[rule]]\nprotocol = \"udp\"\nports = [4789]\nmode = \"stripe\"\n",
+        config + "[[rule]]\nprotocol = \"udp\"\nports = [4790]\nmode = \"stripe\"\n",
     )?;
     a.braid("reload")?;
     let sent = || {

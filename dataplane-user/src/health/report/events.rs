@@ -39,6 +39,7 @@ pub fn note_changes(local: &Local, peer: &mut Peer) -> (Vec<Event>, Vec<Flip>) {
             Some(Standing::Down) => Some("answers probes again"),
             Some(Standing::Drained) => Some("no longer drained"),
             Some(Standing::Narrow) => Some("passes full-size frames again"),
+            Some(Standing::Slow) => Some("no longer slow"),
             Some(Standing::Lossy | Standing::Up) => Some("no longer loses frames"),
         };
         if let Some(cause) = reason(local, peer, path).or(recovery.map(String::from)) {

@@ -21,6 +21,8 @@ pub enum Standing {
     Lossy,
     /// It does not pass frames of the full size.
     Narrow,
+    /// Its round trip is far longer than another path's.
+    Slow,
     Drained,
     Down,
 }
@@ -35,6 +37,8 @@ impl Standing {
             Self::Narrow
         } else if path.loss().is_lossy() {
             Self::Lossy
+        } else if peer.is_far_behind(path) {
+            Self::Slow
         } else {
             Self::Up
         }
@@ -43,7 +47,7 @@ impl Standing {
     fn state(self) -> State {
         match self {
             Self::Up => State::Up,
-            Self::Lossy | Self::Narrow => State::Degraded,
+            Self::Lossy | Self::Narrow | Self::Slow => State::Degraded,
             Self::Drained => State::Drained,
             Self::Down => State::Down,
         }
@@ -76,12 +80,27 @@ fn reason(local: &Local, peer: &Peer, path: &WatchedPath) -> Option<String> {
                 "passes an MTU of {} only, not {wanted}",
                 path.mtu.found().unwrap_or(0)
             ),
+            (Standing::Slow, _) => format!(
+                "takes {} ms there and back, far longer than another path",
+                path.delay.smoothed().as_millis()
+            ),
             (Standing::Drained, _) if path.drained_at_peer => "drained at the peer".into(),
             (Standing::Drained, _) => "drained".into(),
             (_, Some(Cause::NoCarrier)) => format!("{} has no carrier", rail_name(local, path.id)),
             (_, Some(Cause::NoCarrierAtPeer)) => format!(
                 "the peer's {} has no carrier",
                 peer_rail_name(peer, path.id)
+            ),
+            (_, Some(Cause::DropsData)) => {
+                "answers probes but drops IP packets: look for a firewall or an ACL".into()
+            }
+            (_, Some(Cause::Loop)) => format!(
+                "the network on {} has a loop: broadcasts come back in a storm",
+                rail_name(local, path.id)
+            ),
+            (_, Some(Cause::Stuck)) if !path.liveness.is_answering() => format!(
+                "{} has carrier, but has stopped sending",
+                rail_name(local, path.id)
             ),
             (_, Some(Cause::New)) if path.liveness.is_unsettled() => {
                 "new, and still being checked".into()

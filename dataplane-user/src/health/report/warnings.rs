@@ -1,7 +1,8 @@
 //! Problems that belong to no rail or path.
 
-use braid_maps::{Mac, limits};
+use braid_maps::{Lane, Mac, VlanId, limits};
 
+use crate::health::carriage::Passage;
 use crate::health::{Local, Peer};
 use crate::snapshot::Event;
 
@@ -53,4 +54,27 @@ pub fn of_peers<'a>(
         )
     };
     [crowded.map(too_many_paths), unplanned.map(plan_again)]
+}
+
+/// The first path on which packets cannot be protected.
+pub fn of_trimming<'a>(local: &Local, mut peers: impl Iterator<Item = &'a Peer>) -> Option<String> {
+    peers.find_map(|peer| {
+        let mut paths = peer.paths.iter();
+        let path = paths.find(|path| path.is_up() && path.passage == Passage::Trimmed)?;
+        Some(format!(
+            "a switch between {} and {:?} cuts off what follows an IP packet, so `protect` sends no \
+             second copy there; on a Linux bridge, set net.bridge.bridge-nf-call-iptables=0",
+            super::rail_name(local, path.id),
+            peer.name()
+        ))
+    })
+}
+
+pub fn of_loop(local: &Local, lane: Lane) -> String {
+    let rail = local.rail(lane.rail as u8).map(|rail| &*rail.info.device);
+    let vlan = VlanId::new(lane.vlan).map_or(String::new(), |id| format!(" in VLAN {id}"));
+    format!(
+        "the network on {}{vlan} has a loop: find the cable that closes it",
+        rail.unwrap_or_default()
+    )
 }

@@ -1,5 +1,6 @@
 //! Several [`Network`](super::Network)s joined in virtual time.
 
+mod guests;
 mod memory;
 mod paths;
 mod peers;

@@ -227,3 +227,45 @@ fn a_path_that_returns_too_narrow_is_not_given_traffic() {
     assert_eq!(states, [Some(Down), Some(Degraded)]);
     assert_eq!(world.path(0, 1, 0).unwrap().mtu, 1400);
 }
+
+#[test]
+fn a_path_that_drops_only_ip_is_down_for_as_long_as_it_does_with_or_without_traffic() {
+    for (is_busy, limit) in [(true, ms(300)), (false, 5 * SECOND)] {
+        let mut world = World::settled(2);
+        world.nodes[0].is_busy = is_busy;
+        world.run(ms(200));
+        world.nodes[1].drops_ip[1] = true;
+        world.within(limit, |world| world.is(Down, 0, 1, 1));
+        for _ in 0..90 {
+            world.run(SECOND);
+            let reason = world.path(0, 1, 1).unwrap().reason.unwrap();
+            assert!(reason.contains("drops IP packets"), "{reason}");
+        }
+        assert!(world.is(Up, 0, 1, 0));
+        world.nodes[1].drops_ip[1] = false;
+        world.within(SECOND, World::is_all_up);
+    }
+}
+
+#[test]
+fn probes_in_ip_that_have_never_reached_a_peer_condemn_no_path() {
+    let mut world = World::new(2, 2, 1);
+    world.nodes[1].drops_ip = [true; _];
+    world.start_all();
+    world.run(SECOND);
+    world.forget_events();
+    world.run(20 * SECOND);
+    assert!(world.is_all_up() && world.nodes[0].events.is_empty());
+}
+
+#[test]
+fn no_queue_excuses_a_path_that_loses_a_third_or_takes_a_second() {
+    for (loss, queue_us, words) in [(0.33, 20_000, "loses"), (0.0, 1_000_000, "far longer")] {
+        let mut world = World::settled(2);
+        world.nodes[0].is_busy = true;
+        (world.nodes[1].losses[1], world.nodes[1].queues_us[1]) = (loss, queue_us);
+        world.within(5 * SECOND, |world| world.is(Degraded, 0, 1, 1));
+        let reason = world.path(0, 1, 1).unwrap().reason.unwrap();
+        assert!(reason.contains(words), "{reason}");
+    }
+}

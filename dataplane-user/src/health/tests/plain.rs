@@ -36,7 +36,11 @@ impl Counters for Sent {
         Vec::new()
     }
 
-    fn delivered(&self, _: u8) -> Option<u64> {
+    fn traffic(&self, _: u8) -> Option<braid_maps::Traffic> {
+        Some(Default::default())
+    }
+
+    fn next_sighting(&mut self) -> Option<braid_maps::Sighting> {
         None
     }
 }

@@ -1,9 +1,9 @@
 //! A stand-in for the kernel programs' maps: it keeps what the daemon writes, and counts a stream
 //! to each peer as the plans would divide it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
-use braid_maps::{Mac, limits};
+use braid_maps::{Alias, Channel, Inlet, Mac, Pair, Sighting, Traffic, limits};
 
 use crate::forwarding::{Forwarding, PathId, PathReading};
 use crate::health::Counters;
@@ -26,6 +26,9 @@ pub struct Programs {
     pub peers: BTreeMap<Mac, Forwarding>,
     /// The peers in use that the daemon has yet to hear of.
     pub reports: Vec<Mac>,
+    pub sightings: VecDeque<Sighting>,
+    pub channels: BTreeMap<Pair, Channel>,
+    pub inlets: BTreeMap<Alias, Inlet>,
     readings: BTreeMap<Mac, Vec<Option<PathReading>>>,
     generation: u32,
 }
@@ -86,7 +89,11 @@ impl Counters for Programs {
         self.readings.get(&peer).cloned().unwrap_or_default()
     }
 
-    fn delivered(&self, _: u8) -> Option<u64> {
-        Some(0)
+    fn traffic(&self, _: u8) -> Option<Traffic> {
+        Some(Traffic::default())
+    }
+
+    fn next_sighting(&mut self) -> Option<Sighting> {
+        self.sightings.pop_front()
     }
 }

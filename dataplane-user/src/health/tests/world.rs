@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use braid_maps::wire::{self, Control, Ethernet, kind};
+use braid_maps::wire::{self, Control, Ethernet, flag, kind};
 use braid_maps::{Key, Mac, Rate, VlanId, limits};
 
 use super::programs::{Fate, Programs};
 use crate::health::{
-    Actions, Arrival, Codec, Condition, Frame, Local, LocalRail, Moment, Network, PeerRoute,
-    RailInfo, TICK, Vlan,
+    Actions, Arrival, Codec, Condition, Frame, GuestTables, Local, LocalRail, Moment, Network,
+    PeerRoute, RailInfo, TICK, Vlan,
 };
 use crate::snapshot::{self, Event, State};
 
@@ -48,6 +48,8 @@ pub struct Node {
     pub passes: [u16; limits::RAILS],
     /// The part of the data and of the padded probes that each rail's cable loses.
     pub losses: [f64; limits::RAILS],
+    /// Whether each rail's port drops the IP packets for it.
+    pub drops_ip: [bool; limits::RAILS],
     /// How long data waits for each rail's port.
     pub queues_us: [u32; limits::RAILS],
     pub events: Vec<Event>,
@@ -101,6 +103,7 @@ impl Node {
             passes: [u16::MAX; _],
             events: Vec::new(),
             losses: [0.0; _],
+            drops_ip: [false; _],
             queues_us: [0; _],
             programs: Programs::default(),
             host_routes: BTreeMap::new(),
@@ -153,6 +156,8 @@ impl Node {
             }
         }
         apply(&mut self.programs.peers, actions.peers);
+        apply(&mut self.programs.channels, actions.guests.channels);
+        apply(&mut self.programs.inlets, actions.guests.inlets);
         apply(&mut self.host_routes, actions.routes);
         self.events.extend(actions.events);
         self.outbox.extend(actions.frames);
@@ -170,6 +175,11 @@ impl Node {
             if frame.vlan.is_some() {
                 let macs = size_of::<[Mac; 2]>();
                 bytes.drain(macs..macs + 4);
+            }
+            if frame.kind == kind::PROBE && frame.flags & flag::IN_IP != 0 {
+                let ethertype = size_of::<[Mac; 2]>();
+                let header = ethertype..size_of::<Ethernet>() + wire::in_ip::HEADER;
+                bytes.splice(header, wire::ETHERTYPE.to_be_bytes());
             }
             Transit {
                 from,
@@ -255,7 +265,16 @@ impl World {
     pub fn start(&mut self, node: usize) {
         let node = &mut self.nodes[node];
         let (local, peers) = (node.local.clone(), &node.programs.peers);
-        let (daemon, actions) = Network::start(node.clock, local, &BTreeMap::new(), peers);
+        let (mut daemon, actions) = Network::start(node.clock, local, &BTreeMap::new(), peers);
+        let Programs {
+            channels, inlets, ..
+        } = &node.programs;
+        let tables = GuestTables {
+            channels: channels.iter().map(|(&key, &it)| (key, Some(it))).collect(),
+            inlets: inlets.iter().map(|(&key, &it)| (key, Some(it))).collect(),
+            ..GuestTables::default()
+        };
+        daemon.adopt_guests(node.clock, &tables);
         node.daemon = Some(daemon);
         node.carry_out(actions);
     }
@@ -351,7 +370,10 @@ impl World {
         }
         if frame.header().kind == kind::PROBE {
             let loss = self.nodes[to].losses[usize::from(frame.rail)];
-            if frame.header().size != 0 && self.luck.f64() < loss {
+            let is_data = frame.header().flags & flag::IN_IP != 0;
+            if is_data && self.nodes[to].drops_ip[usize::from(frame.rail)]
+                || frame.header().size != 0 && self.luck.f64() < loss
+            {
                 return;
             }
             let reply = self.nodes[to].answer(frame.header());
@@ -374,7 +396,7 @@ impl World {
         programs.carry(|mac, id| {
             let (to, rail) = (index_of(mac), usize::from(id.rail));
             self.joins([index, to], id.rail, 0).then_some(Fate {
-                loss: self.nodes[to].losses[rail],
+                loss: self.nodes[to].losses[rail].max(self.nodes[to].drops_ip[rail].into()),
                 queue_us: self.nodes[to].queues_us[rail],
             })
         });

@@ -18,7 +18,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
 };
 
 /// Each mode with its best options. The first rail is never the worse one.
-const BONDS: [(&str, &str); 3] = [
+pub const BONDS: [(&str, &str); 3] = [
     ("balance-rr", "balance-rr"),
     ("active-backup", "active-backup miimon 100 primary eth1"),
     ("hashing", "balance-xor xmit_hash_policy layer3+4"),
@@ -64,7 +64,7 @@ fn compare(
     Ok(())
 }
 
-fn bonded(case: &Case, cluster: &Cluster, mode: &str) -> Result<Contender> {
+pub fn bonded(case: &Case, cluster: &Cluster, mode: &str) -> Result<Contender> {
     let lab = case.cabled(cluster).build(case.braid())?;
     for host in lab.hosts() {
         bond(host, mode).context("cannot make a bond; this needs a kernel with the driver")?;

@@ -4,11 +4,13 @@ mod bonding;
 mod bulk;
 mod contender;
 mod drivers;
+mod etcd;
 mod fabric;
 mod fast;
 mod faults;
 mod field;
 mod figure;
+mod guests;
 mod jobs;
 mod latency;
 mod loss;
@@ -27,6 +29,7 @@ mod scale;
 mod stall;
 mod stripe;
 mod table;
+mod timeouts;
 mod unequal;
 
 use std::process::ExitCode;
@@ -48,6 +51,10 @@ const BENCHMARKS: &[Benchmark] = &[
     mixed::BENCHMARK,
     bonding::BENCHMARK,
     drivers::BENCHMARK,
+    timeouts::BENCHMARK,
+    guests::BENCHMARK,
+    guests::BONDING,
+    etcd::BENCHMARK,
     faults::BENCHMARK,
     faults::SOAK,
     fabric::spines::BENCHMARK,

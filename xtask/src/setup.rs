@@ -65,6 +65,7 @@ const TEST: &[Tool] = &[
 ];
 
 const BENCH: &[Tool] = &[
+    ("etcd-server", "etcd"),
     ("heaptrack", "heaptrack"),
     ("hpcc", "hpcc"),
     ("libmpich-dev", "/usr/share/doc/libmpich-dev"),

@@ -13,6 +13,7 @@ mod figure;
 mod guests;
 mod jobs;
 mod latency;
+mod launcher;
 mod loss;
 mod machine;
 mod messages;

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use braid_lab::{Cluster, stdout_of};
 use braid_memory::{Growth, Process, Run};
 
-use super::{Library, Site, compile, field, finish};
+use super::{compile, compile_for, field, start_site};
 use crate::figure::{Figure, Target};
+use crate::launcher::{Job, Library, Site};
 use crate::runner::{Bench, Benchmark, Case};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -101,7 +102,8 @@ fn pairs(case: &mut Case) -> Result<()> {
             command.arg("--output").arg(out.with_file_name("trace"));
         }
         command.arg(&program).arg("1000000");
-        Ok(field(&finish(command, &log)?, "pair ")?.parse::<f64>()?)
+        let printed = Job::start(command, &log)?.finish()?;
+        Ok(field(&printed, "pair ")?.parse::<f64>()?)
     })?;
     case.report(Figure::new("malloc and free", &plain, "ns"));
     let recorded = Figure::new("recorded", &ours, "ns");
@@ -115,7 +117,7 @@ fn pairs(case: &mut Case) -> Result<()> {
 
 /// One rank for each of two nodes. The links are unshaped, so that waiting hides no cost.
 fn hpcc_site(case: &Case) -> Result<Site> {
-    let site = Site::new(case, Cluster::new(2, 2).unshaped(), Library::OpenMpi)?;
+    let site = start_site(case, Cluster::new(2, 2).unshaped(), Library::OpenMpi)?;
     fs::write(
         site.file("hpccinf.txt"),
         HPCC_INPUT.replace(' ', "\n") + "\n",
@@ -126,7 +128,8 @@ fn hpcc_site(case: &Case) -> Result<Site> {
 /// Returns the seconds from launch to exit.
 fn hpcc(site: &Site, wrapper: &str) -> Result<f64> {
     let start = Instant::now();
-    site.mpirun("hosts", 2, &format!("{wrapper} hpcc"))?;
+    site.launch("hosts", 2, &format!("{wrapper} hpcc"))?
+        .finish()?;
     let seconds = start.elapsed().as_secs_f64();
     let report = fs::read_to_string(site.file("hpccoutf.txt"))?;
     fs::remove_file(site.file("hpccoutf.txt"))?;
@@ -174,15 +177,15 @@ fn hpcc_peak(case: &mut Case) -> Result<()> {
 /// Records `bench/programs/flood.c` in the directory `name`.
 fn record(site: &Site, name: &str, ranks: usize, arguments: &str) -> Result<Run> {
     let program = format!("./braid memory record --out {name} -- ./flood {arguments}");
-    site.mpirun("hosts", ranks, &program)?;
+    site.launch("hosts", ranks, &program)?.finish()?;
     let run = Run::read(&site.file(name))?;
     ensure!(run.processes.len() == ranks, "not every rank left a record");
     Ok(run)
 }
 
 fn init(case: &mut Case, library: Library) -> Result<()> {
-    let site = Site::new(case, Cluster::new(2, 2), library)?;
-    site.compile("flood")?;
+    let site = start_site(case, Cluster::new(2, 2), library)?;
+    compile_for(&site, "flood")?;
     let sizes = case.size(&[2, 4, 8, 16, 32][..], &[2, 4]).iter();
     let runs = sizes.map(|&ranks| record(&site, &format!("init-{ranks}"), ranks, ""));
     let growth = Growth::of(&runs.collect::<Result<Vec<_>>>()?, None)?;
@@ -202,8 +205,8 @@ fn init(case: &mut Case, library: Library) -> Result<()> {
 }
 
 fn flood(case: &mut Case, library: Library) -> Result<()> {
-    let site = Site::new(case, Cluster::new(2, 2), library)?;
-    site.compile("flood")?;
+    let site = start_site(case, Cluster::new(2, 2), library)?;
+    compile_for(&site, "flood")?;
     let sent = (FLOODERS * FLOOD_MESSAGES) as f64 / 100.0;
     for (mode, name) in [("send", "MPI_Send"), ("ssend", "MPI_Ssend")] {
         let run = record(

@@ -8,8 +8,9 @@ use braid_lab::{Cluster, Rate};
 use serde_json::Value;
 
 use super::quota::Quota;
-use super::{Library, Site, field};
+use super::{compile_for, field, start_site};
 use crate::figure::{Figure, Target};
+use crate::launcher::{Library, Site};
 use crate::runner::{Bench, Benchmark, Case};
 use crate::samples::Samples;
 
@@ -142,8 +143,8 @@ impl Job {
         kernel: Kernel,
         percents: &[u32],
     ) -> Result<Self> {
-        let site = Site::new(case, cluster, library)?;
-        site.compile("kernels")?;
+        let site = start_site(case, cluster, library)?;
+        compile_for(&site, "kernels")?;
         let mut quotas = Vec::new();
         for (host, &percent) in site.lab.hosts().iter().zip(percents) {
             let quota = Quota::new(host.name(), percent)?;
@@ -201,7 +202,8 @@ impl Job {
         let ranks = self.blocks(plan)?.len();
         let printed = self
             .site
-            .mpirun(&format!("{plan}.hosts"), ranks, &program)?;
+            .launch(&format!("{plan}.hosts"), ranks, &program)?
+            .finish()?;
         let seconds: f64 = field(&printed, "seconds")?.parse()?;
         Ok(Run {
             rate: (self.kernel.items * steps) as f64 / seconds,

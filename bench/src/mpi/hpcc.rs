@@ -4,12 +4,13 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use braid_lab::{Cluster, Fault, Process, Rate, SwitchKind, wait_until};
+use braid_lab::{Cluster, Fault, Rate, SwitchKind, wait_until};
 use braid_plan::Mode;
 
-use super::Mpi;
+use super::{over_braid, over_one_link};
 use crate::fabric;
 use crate::figure::{Figure, Target};
+use crate::launcher::{Job, Site};
 use crate::results::Table;
 use crate::runner::{Bench, Benchmark, Case};
 
@@ -63,7 +64,10 @@ fn run(bench: &mut Bench) -> Result<()> {
     bench.show_in(Table::ByFigure("hpcc"));
     let two_rails = Cluster::new(4, 2).rate(RAIL);
     bench.case("two-rails", |case| {
-        let contenders = [Mpi::braid(case, &two_rails)?, Mpi::plain(case, &two_rails)?];
+        let contenders = [
+            over_braid(case, &two_rails)?,
+            over_one_link(case, &two_rails)?,
+        ];
         compare(
             case,
             contenders,
@@ -71,12 +75,12 @@ fn run(bench: &mut Bench) -> Result<()> {
             Some(Target::AtLeast(1.6)),
         )
     });
-    bench.case("cut", |case| cut(case, &Mpi::braid(case, &two_rails)?));
+    bench.case("cut", |case| cut(case, &over_braid(case, &two_rails)?));
     bench.show_in(Table::ByFigure("hpcc-mixed"));
     bench.case("mixed-rails", |case| {
         let cluster = Cluster::one_switch(3, 2).node("n4", ["sw1"]).rate(RAIL);
         let cluster = cluster.port_rate("n3", 2, Rate::from_bps(RAIL.bps() / 10));
-        let contenders = [Mpi::braid(case, &cluster)?, Mpi::plain(case, &cluster)?];
+        let contenders = [over_braid(case, &cluster)?, over_one_link(case, &cluster)?];
         compare(
             case,
             contenders,
@@ -87,7 +91,7 @@ fn run(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn compare(case: &mut Case, both: [Mpi; 2], baseline: &str, target: Option<Target>) -> Result<()> {
+fn compare(case: &mut Case, both: [Site; 2], baseline: &str, target: Option<Target>) -> Result<()> {
     case.usually_take(1);
     let [ours, theirs] = case.side_by_side(both, |mpi| {
         let report = verify(mpi, launch(mpi)?)?;
@@ -107,21 +111,21 @@ fn fat_tree(case: &mut Case) -> Result<()> {
     let [fat, single] = [2, 1].map(|spines| {
         let plan = fabric::plan(fabric::fat_tree(2, spines), Mode::HostTagged, 2, 1)?;
         let cluster = Cluster::fabric(&plan, SwitchKind::OpenVswitch)?;
-        Mpi::braid(case, &cluster.rate(FABRIC_CABLE))
+        over_braid(case, &cluster.rate(FABRIC_CABLE))
     });
     compare(case, [fat?, single?], "a single tree", None)
 }
 
 /// Cuts a rail for good once the ranks are at work.
-fn cut(case: &mut Case, mpi: &Mpi) -> Result<()> {
+fn cut(case: &mut Case, mpi: &Site) -> Result<()> {
     const AT_WORK: u64 = 1_000_000;
     let (lab, start) = (&mpi.lab, Instant::now());
     let mut job = launch(mpi)?;
     wait_until("the ranks to be at work", || {
-        Ok(job.exit_status()?.is_some() || lab.host("n1").sent_bytes()?[0] > AT_WORK)
+        Ok(!job.is_running()? || lab.host("n1").sent_bytes()?[0] > AT_WORK)
     })?;
     lab.rail("n1", 1).fault(Fault::Cut)?;
-    ensure!(job.exit_status()?.is_none(), "the run ended before the cut");
+    ensure!(job.is_running()?, "the run ended before the cut");
     let elapsed = |name| Figure::new(name, start.elapsed().as_secs_f64(), "s");
     case.report(elapsed("rail cut after"));
     verify(mpi, job)?;
@@ -129,16 +133,17 @@ fn cut(case: &mut Case, mpi: &Mpi) -> Result<()> {
     Ok(())
 }
 
-fn launch(mpi: &Mpi) -> Result<Process> {
+fn launch(mpi: &Site) -> Result<Job> {
     // The suite appends to its report.
     fs::write(mpi.file("hpccoutf.txt"), "")?;
     fs::write(mpi.file("hpccinf.txt"), INPUT.replace(' ', "\n") + "\n")?;
-    mpi.launch("hpcc")
+    mpi.launch_everywhere("hpcc")
 }
 
 /// Waits for the suite to end, and returns its report.
-fn verify(mpi: &Mpi, job: Process) -> Result<String> {
-    let report = mpi.collect(job, "hpccoutf.txt")?;
+fn verify(mpi: &Site, job: Job) -> Result<String> {
+    job.finish()?;
+    let report = fs::read_to_string(mpi.file("hpccoutf.txt"))?;
     ensure!(
         value(&report, "Success")? == 1.0 && !report.contains("FAILED"),
         "HPC Challenge failed its checks:\n{report}"

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use braid_lab::Cluster;
 
-use super::Mpi;
+use super::{over_braid, over_one_link};
 use crate::figure::{Figure, Target};
+use crate::launcher::Site;
 use crate::results::Table;
 use crate::runner::{Bench, Benchmark, Case};
 use crate::samples::Samples;
@@ -59,14 +60,15 @@ fn run(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn contenders(case: &Case) -> Result<[Mpi; 2]> {
+fn contenders(case: &Case) -> Result<[Site; 2]> {
     let cluster = Cluster::new(2, 2);
-    Ok([Mpi::braid(case, &cluster)?, Mpi::plain(case, &cluster)?])
+    Ok([over_braid(case, &cluster)?, over_one_link(case, &cluster)?])
 }
 
-fn netpipe(mpi: &Mpi, smallest: u32, largest: u32, repeats: u32) -> Result<Vec<Point>> {
+fn netpipe(mpi: &Site, smallest: u32, largest: u32, repeats: u32) -> Result<Vec<Point>> {
     let program = format!("NPopenmpi -l {smallest} -u {largest} -n {repeats} -p 0 -o np.out");
-    let table = mpi.collect(mpi.launch(&program)?, "np.out")?;
+    mpi.launch_everywhere(&program)?.finish()?;
+    let table = std::fs::read_to_string(mpi.file("np.out"))?;
     ensure!(!table.is_empty(), "NetPIPE measured nothing");
     let points: Option<_> = table.lines().map(Point::parse).collect();
     points.with_context(|| format!("cannot read NetPIPE's table: {table}"))
@@ -78,7 +80,7 @@ fn compare(
     repeats: u32,
     part: fn(&Point) -> f64,
 ) -> Result<[Samples<f64>; 2]> {
-    let measure = |mpi: &Mpi| Ok(netpipe(mpi, bytes, bytes, repeats)?[0]);
+    let measure = |mpi: &Site| Ok(netpipe(mpi, bytes, bytes, repeats)?[0]);
     let samples = case.side_by_side(contenders(case)?, measure)?;
     Ok(samples.map(|samples| samples.map(part)))
 }

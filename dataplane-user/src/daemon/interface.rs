@@ -39,6 +39,17 @@ pub struct Interface {
     burst: u32,
 }
 
+/// What decides the interface's MTU.
+pub struct Mtus<'a> {
+    pub configured: Option<u32>,
+    /// The wanted one, once the rails carry it.
+    pub granted: Option<u32>,
+    /// Why they never will.
+    pub refusal: Option<&'a str>,
+    /// The smallest among the rails.
+    pub least: Option<u32>,
+}
+
 /// Starts the name of the interface's other end, which six hexadecimal digits end.
 const TWIN_PREFIX: &str = "braid-";
 /// The largest that a veth takes, so that the interface's own is the only limit.
@@ -123,6 +134,7 @@ impl Interface {
         &mut self,
         netlink: &Netlink,
         datapath: &mut Datapath,
+        journal: &mut Journal,
         links: &[Link],
         repairs: &mut Vec<String>,
     ) -> Result<()> {
@@ -151,6 +163,9 @@ impl Interface {
                     netlink.set_mtu(index, self.link.mtu)?;
                     self.belongings.note(Loss::Deleted);
                     self.belongings.rejoin(netlink, name);
+                } else {
+                    // That of an interface which went while no daemon ran.
+                    journal.update(|record| record.mtu = 0)?;
                 }
                 made = netlink.links()?;
                 let link = find(&made).with_context(|| format!("{name} vanished"))?;
@@ -222,24 +237,59 @@ impl Interface {
         Ok(())
     }
 
-    /// Follows the smallest MTU among the rails, unless one is `chosen`.
+    /// The MTU that somebody else has given the device since we last did.
+    fn requested_mtu(&self, journal: &Journal) -> Option<u32> {
+        Some(self.link.mtu).filter(|&mtu| journal.mtu != 0 && mtu != journal.mtu)
+    }
+
+    /// What the rails must take: the config's MTU, or else one that the operator has set.
+    pub fn wanted_mtu(&self, journal: &Journal, configured: Option<u32>) -> Option<u32> {
+        let requested = self.requested_mtu(journal);
+        let requested = requested.filter(|&mtu| mtu <= limits::MAX_MTU);
+        configured.or(requested).or(journal.chosen_mtu)
+    }
+
+    /// The MTU that the rails are known to carry.
+    pub fn mtu_in_force(&self, journal: &Journal) -> u32 {
+        let requested = self.requested_mtu(journal);
+        requested.map_or(self.link.mtu, |mtu| mtu.min(journal.mtu))
+    }
+
+    /// Takes the wanted MTU once it is granted, and otherwise the smallest among the rails.
+    ///
+    /// The operator's stays on the device while the rails are raised to it. Lowering it meanwhile
+    /// would lower that of the VLAN devices on it for good.
     pub fn follow_mtu(
         &mut self,
         netlink: &Netlink,
         journal: &mut Journal,
-        chosen: Option<u32>,
-        rails: impl Iterator<Item = u32>,
+        mtus: Mtus,
+        repairs: &mut Vec<String>,
     ) -> Result<()> {
-        let Some(mtu) = chosen.or_else(|| rails.min().map(|mtu| mtu.min(limits::MAX_MTU))) else {
+        let mut chosen = journal.chosen_mtu.filter(|_| mtus.configured.is_none());
+        if let Some(mtu) = self.requested_mtu(journal) {
+            let objection = match mtus.refusal {
+                _ if mtus.granted == Some(mtu) => None,
+                _ if mtus.configured.is_some() => Some("the config's `mtu` wins".into()),
+                _ if mtu > limits::MAX_MTU => Some(format!("it takes at most {}", limits::MAX_MTU)),
+                Some(refusal) => Some(refusal.into()),
+                None => return Ok(()),
+            };
+            match objection {
+                Some(why) => repairs.push(format!("the MTU of {} ({why})", self.name)),
+                None => chosen = mtus.configured.is_none().then_some(mtu),
+            }
+        }
+        let least = mtus.least.map(|mtu| mtu.min(limits::MAX_MTU));
+        let Some(mtu) = mtus.granted.or(chosen).or(least) else {
             return Ok(());
         };
-        let is_binding =
-            chosen.is_some() || journal.mtu != mtu || self.link.mtu > mtu || !self.link.is_up();
-        if is_binding && self.link.mtu != mtu {
-            netlink.set_mtu(self.link.index, mtu)?;
+        if self.link.mtu != mtu {
+            (netlink.set_mtu(self.link.index, mtu))
+                .with_context(|| format!("cannot give {} an MTU of {mtu}", self.name))?;
             self.link.mtu = mtu;
         }
-        journal.update(|record| record.mtu = mtu)
+        journal.update(|record| (record.mtu, record.chosen_mtu) = (mtu, chosen))
     }
 
     /// Sizes bursts for the speed of paths, and for what the rails' NICs take at once. A size that

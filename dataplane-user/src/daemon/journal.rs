@@ -25,9 +25,10 @@ pub struct Record {
     pub interface: u32,
     /// Innermost first.
     pub made_dirs: Vec<PathBuf>,
-    /// The MTU that we last gave the interface. One that the operator sets stays until ours
-    /// changes.
+    /// The MTU that we last gave the interface, or left it.
     pub mtu: u32,
+    /// The one that the operator has set on the interface.
+    pub chosen_mtu: Option<u32>,
     /// By number.
     pub drained_rails: BTreeSet<u8>,
     pub drained_vlans: BTreeSet<VlanId>,

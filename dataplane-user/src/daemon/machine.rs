@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use braid_maps::{Owner, Station};
 use ipnet::IpNet;
 
-use super::interface::Interface;
+use super::interface::{Interface, Mtus};
 use super::journal::{Journal, Record};
 use super::nic::Tools;
 use super::rails::Rails;
@@ -127,14 +127,15 @@ impl Machine {
         let addresses = netlink.addresses().context("cannot list the addresses")?;
         // Second, so that an address which has moved to a bridge is never seen without the bridge.
         let links = netlink.links().context("cannot list the network devices")?;
-        interface.establish(netlink, datapath, &links, &mut repairs)?;
+        interface.establish(netlink, datapath, journal, &links, &mut repairs)?;
         journal.update(|record| record.interface = interface.link.index)?;
         interface.note_addresses(&addresses);
         let nics = (links.iter()).filter(|link| journal.nics.contains_key(&link.index));
         interface.follow_mac(netlink, config.mac, nics, &mut repairs)?;
 
         // What the rails are raised to. Without it, they stay as they are.
-        let wanted_mtu = config.mtu;
+        let wanted_mtu = interface.wanted_mtu(journal, config.mtu);
+        let mtu_in_force = interface.mtu_in_force(journal);
         let is_vlan_device = |link: &Link| {
             link.parent == Some(interface.link.index) && link.kind.as_deref() == Some("vlan")
         };
@@ -153,9 +154,14 @@ impl Machine {
             repairs: &mut repairs,
         };
         let flaps = self.rails.claim(&links, &mut tools);
-        let granted = (self.refits).work(&mut self.rails, &links, interface.link.mtu, &mut tools);
-        let mtus = self.rails.links().map(|link| link.mtu);
-        interface.follow_mtu(netlink, journal, granted, mtus)?;
+        let granted = (self.refits).work(&mut self.rails, &links, mtu_in_force, &mut tools);
+        let mtus = Mtus {
+            configured: config.mtu,
+            granted,
+            refusal: self.refits.refusal(),
+            least: self.rails.links().map(|link| link.mtu).min(),
+        };
+        interface.follow_mtu(netlink, journal, mtus, &mut repairs)?;
         Ok(Survey {
             addresses,
             links,

@@ -101,6 +101,11 @@ impl Refits {
         self.is_settled().then(|| refusal.map_or(Ok(()), Err))
     }
 
+    /// Why the wanted MTU has been given up.
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
+    }
+
     fn is_settled(&self) -> bool {
         self.needy.is_empty() && self.turns.current().is_none()
     }
@@ -115,7 +120,7 @@ impl Refits {
             refusal => refusal?,
         };
         Some(format!(
-            "{} refuses an MTU of {mtu} ({why}): lower `mtu` in the config",
+            "{} refuses an MTU of {mtu} ({why}): choose a lower `mtu`",
             link.name
         ))
     }

@@ -8,7 +8,8 @@ use procfs::process::{Process, all_processes};
 use super::{Devices, Finding, Outcome};
 use crate::os::Link;
 
-pub fn claims(devices: &Devices) -> Outcome {
+pub fn claims(devices: &Devices, links: &[Link]) -> Outcome {
+    let twin = devices.interface.and_then(|link| link.twin(links));
     let mut findings = Vec::new();
     if runs_here("NetworkManager") {
         findings.extend(
@@ -16,12 +17,14 @@ pub fn claims(devices: &Devices) -> Outcome {
                 .rails
                 .iter()
                 .chain(&devices.interface)
+                .chain(&twin)
                 .filter_map(|link| network_manager(link)),
         );
     }
     // The kernel keeps 15 bytes of a program's name. On a rail, networkd only brings the link up.
     if runs_here("systemd-network") {
         findings.extend(devices.interface.and_then(networkd));
+        findings.extend(twin.and_then(networkd_on_twin));
     }
     Outcome::of(
         findings,
@@ -66,32 +69,58 @@ fn network_manager(Link { index, name, .. }: &Link) -> Option<Finding> {
     })
 }
 
-fn networkd(Link { index, name, .. }: &Link) -> Option<Finding> {
+/// The state of a device that networkd configures, and the file from which it does.
+fn networkd_state(Link { index, .. }: &Link) -> Option<(String, String)> {
     let state = fs::read_to_string(format!("/run/systemd/netif/links/{index}")).ok()?;
-    if value(&state, "ADMIN_STATE")? == "unmanaged" {
-        return None;
-    }
-    let file = value(&state, "NETWORK_FILE")?;
+    let is_managed = value(&state, "ADMIN_STATE")? != "unmanaged";
+    let file = value(&state, "NETWORK_FILE")?.to_owned();
+    is_managed.then_some((state, file))
+}
+
+fn networkd_on_twin(twin: &Link) -> Option<Finding> {
+    let (_, file) = networkd_state(twin)?;
+    Some(Finding::new(
+        format!(
+            "systemd-networkd configures {}, the interface's other end, from {file}",
+            twin.name
+        ),
+        "add `Name=!braid-*` under [Match] in that file, then run `networkctl reload`",
+    ))
+}
+
+fn networkd(link @ Link { name, .. }: &Link) -> Option<Finding> {
+    let (state, file) = networkd_state(link)?;
     let drop_ins = value(&state, "NETWORK_FILE_DROP_INS")
         .unwrap_or_default()
         .split(':');
-    let settings: Vec<_> = [file]
+    let settings: Vec<_> = [&*file]
         .into_iter()
         .chain(drop_ins)
         .flat_map(fs::read_to_string)
         .collect();
-    let keeps = matches!(
-        value(&settings.join("\n"), "KeepConfiguration"),
-        Some("static" | "yes" | "true" | "on" | "1")
-    );
+    let settings = settings.join("\n");
+    // The second is an older name, which netplan writes.
+    let keeps = ["KeepConfiguration", "CriticalConnection"]
+        .iter()
+        .any(|key| {
+            matches!(
+                value(&settings, key),
+                Some("static" | "yes" | "true" | "on" | "1")
+            )
+        });
     (!keeps).then(|| {
         Finding::new(
             format!(
                 "systemd-networkd configures {name} from {file}, and will remove Braid's routes \
                  and addresses"
             ),
-            "add `KeepConfiguration=static` under [Network] in that file, then run `networkctl \
-             reload`",
+            if file.contains("-netplan-") {
+                format!("add `critical: true` to {name} in /etc/netplan, then run `netplan apply`")
+            } else {
+                "add `KeepConfiguration=static` under [Network] in that file, then run `networkctl \
+                 reload`"
+                    .into()
+            },
         )
     })
 }

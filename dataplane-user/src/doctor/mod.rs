@@ -104,7 +104,7 @@ pub fn examine(node: &Node, source: &Source) -> Result<Vec<(&'static str, Outcom
                         nics::addresses(&devices, &netlink.addresses()?),
                     ),
                     ("programs", programs::ahead_of_ours(&netlink, &devices)?),
-                    ("managers", managers::claims(&devices)),
+                    ("managers", managers::claims(&devices, &links)),
                 ]);
             }
         }

@@ -22,8 +22,8 @@ pub fn ahead_of_ours(netlink: &Netlink, devices: &Devices) -> Result<Outcome> {
             findings.push(Finding::new(
                 format!(
                     "{} is an ifb, as an earlier release made it: it counts no bytes, its qdisc \
-                     has no effect, tcpdump misses what it sends, and senders are not told when \
-                     the rails' queues are full",
+                     has no effect, tcpdump misses what it sends, it takes no other MAC, and \
+                     senders are not told when the rails' queues are full",
                     link.name
                 ),
                 "run `braid down` and start the daemon again, which interrupts traffic, or wait \

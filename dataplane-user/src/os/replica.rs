@@ -7,7 +7,7 @@ use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressMessage};
 use netlink_packet_route::link::{
     AfSpecBridge, BridgeVlanInfo, BridgeVlanInfoFlags, InfoBridgePort, InfoData, InfoMacVlan,
-    InfoPortData, LinkAttribute, LinkExtentMask, LinkInfo, LinkMessage,
+    InfoPortData, InfoVlan, LinkAttribute, LinkExtentMask, LinkInfo, LinkMessage, VlanFlags,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
@@ -142,6 +142,15 @@ fn device(found: &LinkMessage) -> Replica {
         LinkInfo::Data(InfoData::MacVlan(mut data)) => {
             data.retain(|it| matches!(it, InfoMacVlan::Mode(_) | InfoMacVlan::Flags(_)));
             Some(LinkInfo::Data(InfoData::MacVlan(data)))
+        }
+        LinkInfo::Data(InfoData::Vlan(mut data)) => {
+            for setting in &mut data {
+                // The kernel tells a mask of all ones, and refuses to be given that.
+                if let InfoVlan::Flags((flags, mask)) = setting {
+                    *mask = *flags | VlanFlags::ReorderHdr;
+                }
+            }
+            Some(LinkInfo::Data(InfoData::Vlan(data)))
         }
         info @ (LinkInfo::Kind(_) | LinkInfo::Data(_)) => Some(info),
         _ => None,

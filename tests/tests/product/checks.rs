@@ -1,7 +1,12 @@
 //! What several topics ask of a running cluster.
 
-use anyhow::Result;
-use braid_lab::{Capture, Frame, Host, Lab, Mac, RailStatus, Rate, Stream, Tcp};
+use std::net::{IpAddr, TcpListener, TcpStream};
+
+use anyhow::{Context, Result};
+use braid_lab::{
+    Capture, Connection, Frame, Host, Lab, Mac, Namespace, PATIENCE, RailStatus, Rate, Stream, Tcp,
+    wait_until,
+};
 
 /// Leaves most of the CPU to other tests.
 pub const SLOW: Rate = Rate::from_mbps(100);
@@ -15,8 +20,15 @@ pub fn device(host: &Host) -> &'static str {
 }
 
 /// Runs each line as a command of `ip`, in quick succession.
-pub fn ip(host: &braid_lab::Namespace, lines: &str) -> Result<()> {
+pub fn ip(host: &Namespace, lines: &str) -> Result<()> {
     host.batch("ip", &[lines.into()])
+}
+
+/// Leaves the interface's addresses to another program.
+pub fn leave_out_addresses(node: &Host) -> Result<()> {
+    let config = std::fs::read_to_string(node.config_path())?;
+    let config = config.replace("addresses =", "# addresses =");
+    Ok(std::fs::write(node.config_path(), config)?)
 }
 
 /// The bytes that each rail has sent and received.
@@ -42,6 +54,27 @@ pub fn assert_stripes(lab: &Lab, from: &Host, to: &Host) -> Result<()> {
     let stream = Stream::start(from, to)?;
     wait_until_striped(lab, from)?;
     stream.finish().map(drop)
+}
+
+/// Fails unless one stream from a guest of `node` arrives intact, and takes each of its rails for a
+/// good part.
+pub fn assert_guest_stripes(node: &Host, from: &Namespace, to: (&Namespace, IpAddr)) -> Result<()> {
+    const LENGTH: u64 = 4 * MEGABYTE;
+    let listener = to.0.enter(|| Ok(TcpListener::bind((to.1, 0))?))?;
+    let address = listener.local_addr()?;
+    // The nodes must first tell each other of their guests.
+    let striped = wait_until("a guest's stream to be striped", || {
+        let connection = Connection {
+            client: (from.enter(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?))?).into(),
+            server: listener.accept()?.0.into(),
+            listener: listener.try_clone()?.into(),
+        };
+        let before = node.sent_bytes()?;
+        Stream::transfer(vec![connection], LENGTH)?;
+        let mut sent = node.sent_bytes()?.into_iter().zip(before);
+        Ok(sent.all(|(now, before)| now - before > LENGTH / 4))
+    });
+    striped.with_context(|| node.report())
 }
 
 /// Fails unless one stream arrives intact.

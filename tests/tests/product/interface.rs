@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use braid_lab::{Capture, Cluster, Fault, Host, Lab, Rate, Stream};
 use braid_tests::{assert_in_guest, braid, require};
 
-use crate::checks::{SLOW, assert_stripes, ip, machine};
+use crate::checks::{SLOW, assert_guest_stripes, assert_stripes, ip, machine};
+use crate::refits::stack_rails;
 
 fn twin(node: &Host) -> Result<String> {
     let link = node.link("braid0")?;
@@ -163,6 +164,7 @@ fn a_mac_that_the_operator_sets_lasts_until_down_and_the_configs_wins() -> Resul
     let set = format!("ip link set braid0 address {CHOSEN}");
     a.run(&set)?;
     wait_for_mac(&lab, CHOSEN)?;
+    assert_guest_stripes(a, a, (b, b.ip()))?;
     a.restart()?;
     a.run("ip link del braid0")?;
     wait_for_mac(&lab, CHOSEN)?;
@@ -203,6 +205,106 @@ fn the_mac_of_a_rail_is_refused_until_the_nic_has_another() -> Result<()> {
     wait_for_mac(&lab, CONFIGURED)?;
     assert!(!a.status()?.warns_of("MAC"));
     Ok(())
+}
+
+fn wait_for_mtus(lab: &Lab, wanted: [u32; 3]) -> Result<()> {
+    lab.wait_until(&format!("MTUs of {wanted:?}"), || {
+        let has = |(device, mtu)| lab.hosts()[0].link(device).is_ok_and(|it| it["mtu"] == mtu);
+        Ok(["braid0", "eth1", "eth2"].into_iter().zip(wanted).all(has))
+    })
+}
+
+#[test]
+fn an_mtu_that_the_operator_sets_raises_the_rails_until_down_and_the_configs_wins() -> Result<()> {
+    require!("ping");
+    let lab = Cluster::new(2, 2).mtu(9000).rate(SLOW).build(braid())?;
+    let [a, b] = lab.first_hosts();
+    ip(a, "link set eth1 mtu 1500\nlink set eth2 mtu 1500")?;
+    lab.start()?;
+    a.run("ip link set braid0 mtu 8000")?;
+    wait_for_mtus(&lab, [8000; 3])?;
+    a.wait_for_pings(b.ip(), 3, "-i 0.1 -s 7972")?;
+    a.run("ip link set braid0 mtu 1400")?;
+    a.wait_for_status("the lower MTU", |status| status.more["mtu"] == 1400)?;
+    a.restart()?;
+    ip(
+        a,
+        "link set eth1 mtu 7000\nlink set eth2 mtu 7000\nlink del braid0",
+    )?;
+    wait_for_mtus(&lab, [1400, 7000, 7000])?;
+    a.stop()?;
+    a.run("ip link del braid0")?;
+    a.start()?;
+    a.run("ip link set braid0 mtu 9216")?;
+    wait_for_log(&lab, "the MTU of braid0 (it takes at most 9000)")?;
+    wait_for_mtus(&lab, [1400, 7000, 7000])?;
+
+    a.configure("mtu = 4000")?;
+    a.braid("reload")?;
+    a.run("ip link set braid0 mtu 9000")?;
+    wait_for_log(&lab, "the MTU of braid0 (the config's `mtu` wins)")?;
+    wait_for_mtus(&lab, [4000, 7000, 7000])?;
+    a.braid("down")?;
+    assert_eq!(a.link("eth2")?["mtu"], 1500);
+    Ok(())
+}
+
+#[test]
+fn an_mtu_that_a_rail_refuses_is_undone_and_one_that_takes_turns_stays_meanwhile() -> Result<()> {
+    require!();
+    let lab = Cluster::new(2, 2).mtu(9000).rate(SLOW).build(braid())?;
+    let [a, b] = lab.first_hosts();
+    stack_rails(a, "macvlan mode passthru")?;
+    a.run("ip link set under2 mtu 4000")?;
+    lab.start()?;
+    a.run("ip link set braid0 mtu 9000")?;
+    wait_for_log(&lab, "the MTU of braid0 (eth2 refuses an MTU of 9000")?;
+    wait_for_mtus(&lab, [1500; 3])?;
+
+    ip(
+        a,
+        "link set braid0 mtu 4000\nlink add upper link braid0 mtu 4000 type macvlan",
+    )?;
+    wait_for_mtus(&lab, [4000; 3])?;
+    assert_eq!(a.link("upper")?["mtu"], 4000);
+    lab.wait_until_all_up()?;
+    assert_stripes(&lab, a, b)
+}
+
+#[test]
+fn an_ifb_of_the_first_release_works_on_and_the_doctor_says_what_it_lacks() -> Result<()> {
+    const RELEASED: &str = "b6:00:00:00:01:00";
+    require!();
+    let lab = Cluster::new(2, 2).rate(SLOW).build(braid())?;
+    let [a, b] = lab.first_hosts();
+    a.run(&format!("ip link add braid0 address {RELEASED} type ifb"))?;
+    a.configure(&format!("mac = '{CONFIGURED}'"))?;
+    lab.start()?;
+    assert_stripes(&lab, a, b)?;
+    assert_eq!(a.mac("braid0")?.to_string(), RELEASED);
+    assert!(a.status()?.warns_of("an ifb keeps its own"));
+    let doctor = || {
+        anyhow::Ok(String::from_utf8(
+            a.braid_command("doctor").output()?.stdout,
+        )?)
+    };
+    let report = doctor()?;
+    for words in [
+        "is an ifb",
+        "no bytes",
+        "qdisc",
+        "no other MAC",
+        "`braid down`",
+    ] {
+        assert!(report.contains(words), "{report}");
+    }
+
+    a.braid("down")?;
+    a.wait_for_exit()?;
+    a.start()?;
+    assert_eq!(a.status()?.more["mac"], RELEASED);
+    assert!(!doctor()?.contains("ifb"));
+    wait_for_mac(&lab, CONFIGURED)
 }
 
 /// Fails unless what `lines` set up on a node is as before after each of `harms`. `show` prints it.
@@ -283,12 +385,14 @@ fn vlan_devices_and_a_ports_vlans_outlive_a_repair() -> Result<()> {
         "ip link add braid0.20 up link braid0 type vlan id 20
          ip address add 10.7.0.1/24 dev braid0.20
          ip route add 10.6.0.0/16 via 10.7.0.254
+         ip link add pods up link braid0.20 type ipvlan mode l2
+         ip address add 10.3.0.1/24 dev pods
          ip link add br0 up type bridge vlan_filtering 1
          ip link add braid0.30 up link braid0 master br0 type vlan id 30
          bridge vlan del dev braid0.30 vid 1
          bridge vlan add dev braid0.30 vid 5 pvid untagged
          bridge vlan add dev braid0.30 vid 100-200",
-        &["link set braid0 down", "link del braid0"],
+        &["link del braid0"],
         "bridge -compressvlans vlan; ip -details link show type vlan | grep -o 'vlan protocol.*>'",
     )
 }

@@ -15,13 +15,14 @@ use serde_json::Value;
 
 use crate::checks::{MEGABYTE, SLOW, assert_streams, assert_stripes, device};
 
-fn serve_dhcp(server: &Host) -> Result<Process> {
+pub fn serve_dhcp(server: &Host) -> Result<Process> {
     let [config, leases, pid] = ["udhcpd.conf", "leases", "pid"].map(|name| server.file(name));
     fs::write(&leases, "")?;
+    let subnet = "option subnet 255.255.255.0";
     let files = format!("lease_file {}\npidfile {}", leases.display(), pid.display());
     fs::write(
         &config,
-        format!("interface eth1\nstart 10.9.0.100\nend 10.9.0.199\n{files}\n"),
+        format!("interface eth1\nstart 10.9.0.100\nend 10.9.0.199\n{subnet}\n{files}\n"),
     )?;
     let mut command = server.command("busybox");
     command

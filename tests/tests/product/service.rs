@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use braid_lab::{Cluster, Host, Process, Stream, wait_for, wait_until};
 use braid_tests::{braid, require};
 
-use crate::installed::{Machine, packages};
+use crate::installed::{Machine, equip, packages, recipe};
 
 const UNIT: &str = include_str!("../../../packaging/braid.service");
 
@@ -82,12 +82,11 @@ struct Systemd<'a> {
 }
 
 impl<'a> Systemd<'a> {
-    fn boot(machine: &'a Machine) -> Result<Self> {
-        machine.run("mkdir -p /run/units/braid.service.d")?;
-        machine.0.enter(|| {
-            let write = |(name, text)| fs::write(format!("/run/units/{name}"), text);
-            Ok(BOOT.into_iter().try_for_each(write)?)
-        })?;
+    /// `units` are added to [`BOOT`], or take the place of its own.
+    fn boot(machine: &'a Machine, units: &[(&str, &str)]) -> Result<Self> {
+        for (name, text) in BOOT.iter().chain(units) {
+            machine.write(&format!("/run/units/{name}"), text)?;
+        }
         let container = Process::spawn(machine.shell(
             "export container=lab SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/none
              exec unshare --pid --kill-child --mount-proc /lib/systemd/systemd",
@@ -130,8 +129,9 @@ fn systemd_boots_without_a_peer_then_reloads_revives_and_removes_the_daemon() ->
     machine.run(&format!("cp {} /etc/braid", a.config_path().display()))?;
     let before = machine.network()?;
 
-    let systemd = Systemd::boot(&machine)?;
+    let systemd = Systemd::boot(&machine, &[])?;
     systemd.wait_for("slurmd", "ActiveState", "active")?;
+    machine.run("grep b6: /var/lib/braid/braid0-*")?;
     b.start()?;
     a.wait_until_reaches(b.ip())?;
 
@@ -150,4 +150,43 @@ fn systemd_boots_without_a_peer_then_reloads_revives_and_removes_the_daemon() ->
     systemd.wait_for("braid", "ActiveState", "inactive")?;
     assert_eq!(machine.network()?, before);
     Ok(())
+}
+
+#[test]
+#[ignore = "boots systemd, which changes global settings: `cargo xtask vm` runs it"]
+fn ifupdown_finds_the_interface_at_a_boot_with_cloud_init_and_a_read_only_disk() -> Result<()> {
+    /// It runs after the network is up, and before all ordinary services.
+    const CLOUD_INIT: &str = "[Unit]\nDefaultDependencies=no\n\
+        After=networking.service\nBefore=sysinit.target\n\
+        [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=ip link show braid0";
+    require!("systemctl");
+    braid_tests::assert_in_guest();
+    let lab = Cluster::new(2, 2).build(braid())?;
+    let Some([machine]) = equip(&lab)? else {
+        return Ok(());
+    };
+    let [a, b] = lab.first_hosts();
+    let rails = "[[rail]]\ndevice = 'eth1'\n[[rail]]\ndevice = 'eth2'";
+    machine.write("/etc/braid/braid.toml", rails)?;
+    let interfaces = recipe("ifupdown, with a bridge for guests")[0];
+    machine.write("/etc/network/interfaces", interfaces)?;
+    machine.run(&format!(
+        "set -e; mkdir /run/network; cp {} /usr/bin/braid
+         mount -n -t bpf bpf /sys/fs/bpf
+         mount -n -o remount,bind,ro /var/lib",
+        braid().display()
+    ))?;
+    let networking = machine.run("cat /usr/lib/systemd/system/networking.service")?;
+    let wanted = "[Unit]\nWants=braid.service networking.service cloud-init.service sysinit.target";
+    let units = [
+        ("networking.service", &*networking),
+        ("cloud-init.service", CLOUD_INIT),
+        ("default.target", wanted),
+    ];
+    let systemd = Systemd::boot(&machine, &units)?;
+    systemd.wait_for("cloud-init", "ActiveState", "active")?;
+    assert_eq!(a.link("braid0")?["master"], "vmbr0");
+    assert!(systemd.run("cat /run/braid.log")?.contains("cannot write"));
+    b.start()?;
+    b.wait_until_reaches(a.ip())
 }

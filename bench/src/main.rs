@@ -29,6 +29,7 @@ mod samples;
 mod scale;
 mod stall;
 mod stripe;
+mod suspects;
 mod table;
 mod timeouts;
 mod unequal;
@@ -65,6 +66,9 @@ const BENCHMARKS: &[Benchmark] = &[
     scale::BENCHMARK,
     scale::LARGE,
     planner::BENCHMARK,
+    suspects::labs::FAULTS,
+    suspects::labs::LOAD,
+    suspects::simulated::BENCHMARK,
     mpi::NETPIPE,
     mpi::HPCC,
     mpi::HPCC_FABRIC,

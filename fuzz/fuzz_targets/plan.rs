@@ -12,7 +12,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(plan) = NodePlan::from_json(text, NODE) {
         for port in 0..=plan.ports().len() {
             for peer_port in 0..=plan.peer_ports(PEER).unwrap_or(0) {
-                let _ = plan.route(port, PEER, peer_port);
+                let vlan = plan.route(port, PEER, peer_port).map(|route| route.fixed);
+                if let Some((a, b)) = plan.socket(NODE, port).zip(plan.socket(PEER, peer_port)) {
+                    let _ = plan.switching().way([a.switch, b.switch], vlan);
+                }
             }
         }
     }

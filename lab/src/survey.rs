@@ -24,6 +24,8 @@ pub struct Suspect {
     pub kind: String,
     pub ends: Vec<String>,
     pub fault: String,
+    pub group: usize,
+    pub alone: bool,
 }
 
 impl Survey {

@@ -56,5 +56,5 @@ pub use local::{Local, LocalRail, Vlan};
 pub use moment::Moment;
 pub use network::{Arrival, Counters, Network, TICK};
 pub use peer::Peer;
-pub use survey::{Demand, Progress, Surveyor};
+pub use survey::{Demand, Letter, Progress, Surveyor};
 pub use witnesses::{Neighbour, Question, Witnesses};

@@ -143,7 +143,8 @@ impl Letter {
         }
     }
 
-    fn encode(&self) -> (u8, Vec<u8>) {
+    /// Its kind of frame, and what follows the header.
+    pub fn encode(&self) -> (u8, Vec<u8>) {
         let ms = |time: Duration| u32::try_from(time.as_millis()).unwrap_or(u32::MAX);
         let (kind, time, rest) = match &self.body {
             &Body::Question { age, room } => {
@@ -157,7 +158,7 @@ impl Letter {
         (kind, [asker, subject, &nonce[..], &time, rest].concat())
     }
 
-    fn decode(kind: u8, bytes: &[u8]) -> Option<Self> {
+    pub fn decode(kind: u8, bytes: &[u8]) -> Option<Self> {
         let (&asker, rest) = bytes.split_first_chunk()?;
         let (&subject, rest) = rest.split_first_chunk()?;
         let (&nonce, rest) = rest.split_first_chunk()?;

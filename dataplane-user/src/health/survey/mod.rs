@@ -24,8 +24,8 @@ use braid_maps::Mac;
 use serde::{Deserialize, Serialize};
 
 use self::exam::Exam;
-pub use self::letter::Mail;
-use self::letter::{Body, Letter};
+use self::letter::Body;
+pub use self::letter::{Letter, Mail};
 use self::poll::Poll;
 pub use self::schedule::Demand;
 use self::schedule::Schedule;

@@ -8,6 +8,7 @@ mod plain;
 mod programs;
 mod scale;
 mod traffic;
+mod wirings;
 mod world;
 
 use std::time::Duration;

@@ -72,7 +72,7 @@ pub fn bonded(case: &Case, cluster: &Cluster, mode: &str) -> Result<Contender> {
     Ok(Contender::new(lab))
 }
 
-fn bond(host: &Host, mode: &str) -> Result<()> {
+pub fn bond(host: &Host, mode: &str) -> Result<()> {
     // What the driver's manual advises for balance-rr.
     host.sysctl("ipv4.tcp_reordering", "127")?;
     let mut lines = vec![format!("link add bond0 type bond mode {mode}")];

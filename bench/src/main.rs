@@ -21,12 +21,14 @@ mod mixed;
 mod mpi;
 mod options;
 mod packets;
+mod plain;
 mod planner;
 mod queues;
 mod results;
 mod runner;
 mod samples;
 mod scale;
+mod soak;
 mod stall;
 mod stripe;
 mod suspects;
@@ -45,6 +47,9 @@ const BENCHMARKS: &[Benchmark] = &[
     stripe::BENCHMARK,
     queues::BENCHMARK,
     stall::BENCHMARK,
+    stall::CROWDED,
+    plain::BENCHMARK,
+    plain::BONDS,
     fast::BENCHMARK,
     latency::BENCHMARK,
     unequal::BENCHMARK,
@@ -58,7 +63,8 @@ const BENCHMARKS: &[Benchmark] = &[
     guests::BONDING,
     etcd::BENCHMARK,
     faults::BENCHMARK,
-    faults::SOAK,
+    faults::CAMPAIGN,
+    soak::BENCHMARK,
     fabric::spines::BENCHMARK,
     fabric::patterns::BENCHMARK,
     packets::BENCHMARK,

@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -39,6 +40,15 @@ pub struct Options {
     /// How much an idle cable passes at once [default: the least that two CPUs allow]
     #[arg(long, value_name = "BYTES")]
     pub bucket: Option<u64>,
+    /// What the faults of `faults` and `campaign` are drawn from
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// Make only these of the seed's faults, such as 340 or 321-340
+    #[arg(long, value_name = "NUMBERS", value_parser = numbers)]
+    pub faults: Option<RangeInclusive<usize>>,
+    /// How many labs meet faults at once [default: 1, or one for each CPU in `campaign`]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    pub labs: Option<u8>,
     /// Print Markdown tables, with the text on standard error
     #[arg(long, conflicts_with = "json")]
     pub markdown: bool,
@@ -57,6 +67,16 @@ pub struct Options {
     /// The binary of the last release, which `cargo xtask bench` builds
     #[arg(long, value_name = "FILE", env = "BRAID_RELEASE_BIN")]
     pub release: Option<PathBuf>,
+}
+
+fn numbers(text: &str) -> Result<RangeInclusive<usize>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.parse(), last.parse()) {
+        (Ok(first), Ok(last)) if 1 <= first && first <= last && last <= 1_000_000 => {
+            Ok(first..=last)
+        }
+        _ => Err("expected a number from 1 to 1000000, or a range such as 321-340"),
+    }
 }
 
 impl Options {

@@ -114,7 +114,11 @@ pub struct Case<'a> {
     figures: Vec<Figure>,
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    pub fn options(&self) -> &'a Options {
+        self.options
+    }
+
     /// The binary to measure.
     pub fn braid(&self) -> &Path {
         &self.options.braid

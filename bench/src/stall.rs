@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use braid_lab::{Cluster, Failover, Fault, Meter, Stream, pause};
+use braid_lab::{Cluster, Exchange, Failover, Fault, Meter, Stream, Tcp, pause};
 
 use crate::bulk::mbps;
 use crate::contender::Contender;
@@ -18,6 +18,17 @@ pub const BENCHMARK: Benchmark = Benchmark {
     about: "the longest pause after a silent cut, beside MPTCP",
     slow: false,
     run,
+};
+
+pub const CROWDED: Benchmark = Benchmark {
+    name: "stall-crowded",
+    about: "the longest pause after a silent cut, with 63 peers active at once",
+    slow: false,
+    run: |bench| {
+        bench.show_in(Table::ByFigure("stall-crowded"));
+        bench.case("63-peers", crowded);
+        Ok(())
+    },
 };
 
 /// Traffic runs this long before a cut, and as long again once it has resumed.
@@ -53,21 +64,83 @@ fn cuts(case: &mut Case, traffic: Traffic) -> Result<()> {
     let stalls = field.measure(case.size(10, 2), |rival| {
         cut(&Contender::of(*rival, case, &cluster)?, traffic)
     })?;
-    stalls.list(case, "stall", "ms", Some(Target::AtMost(30.0)));
+    stalls.list(case, "stall", "ms", Some(Target::AtMost(15.0)));
+    let worst = Figure::new("Braid's worst", stalls.braid.percentile(100), "ms");
+    case.report(worst.target(Target::AtMost(50.0)));
+    Ok(())
+}
+
+/// The cuts of [`cuts`], while the node that is cut also has requests for each of many other peers.
+fn crowded(case: &mut Case) -> Result<()> {
+    /// Keeps a peer active, and leaves CPU to the 64 daemons.
+    const REST: Duration = Duration::from_millis(20);
+    let braid = Contender::braid(case, &Cluster::new(case.size(64, 12), 2))?;
+    let (node, others) = (&braid.lab.hosts()[0], &braid.lab.hosts()[2..]);
+    let ask = |peer| Exchange::start_with(node, peer, Tcp::default(), 16, REST);
+    let requests = others.iter().map(ask).collect::<Result<Vec<_>>>()?;
+    // The probe budget follows the traffic within a second.
+    pause(Duration::from_secs(1))?;
+    let interval = node.status()?.more["probe_interval_us"].as_f64();
     case.report(Figure::new(
-        "Braid's worst",
-        stalls.braid.percentile(100),
+        "probe interval",
+        interval.unwrap_or(f64::NAN) / 1e3,
+        "ms",
+    ));
+
+    let [mut streams, mut exchanges, mut slowest] = [(); 3].map(|()| Samples(Vec::new()));
+    for round in 0..case.size(6, 1) {
+        let stream = Traffic::Stream(1 + round % 2);
+        for (traffic, stalls) in [(stream, &mut streams), (Traffic::Exchange, &mut exchanges)] {
+            requests.iter().for_each(|it| it.mark());
+            stalls.0.push(cut(&braid, traffic)?);
+            let waits = requests
+                .iter()
+                .map(|it| it.longest_gap().saturating_sub(REST));
+            slowest
+                .0
+                .push(milliseconds(waits.max().unwrap_or_default()));
+            braid.lab.restore()?;
+            braid.lab.wait_until_all_up()?;
+        }
+    }
+    for (name, stalls) in [("a stream", streams), ("requests", exchanges)] {
+        let usual = Figure::new(format!("stall of {name}"), &stalls, "ms");
+        case.report(usual.target(Target::AtMost(30.0)));
+        case.report(Figure::new(
+            "the worst of them",
+            stalls.percentile(100),
+            "ms",
+        ));
+    }
+    case.report(Figure::new(
+        "longest wait among the other peers",
+        &slowest,
         "ms",
     ));
     Ok(())
 }
 
+/// The bytes that each rail has sent to the receiver.
+fn sent_bytes(contender: &Contender) -> Result<Vec<u64>> {
+    let [sender, receiver] = contender.hosts();
+    if contender.lab.hosts().len() == 2 {
+        return sender.sent_bytes();
+    }
+    let status = sender.status()?;
+    let sent = |rail| {
+        status
+            .path(receiver.name(), rail)
+            .map_or(0, |it| it.tx_bytes)
+    };
+    Ok(sender.rails().map(sent).collect())
+}
+
 /// The stall in milliseconds that one cut causes to a new connection.
 fn cut(contender: &Contender, traffic: Traffic) -> Result<f64> {
     let watch = |meter: &Meter| {
-        let before = contender.hosts()[0].sent_bytes()?;
+        let before = sent_bytes(contender)?;
         pause(STEADY)?;
-        let after = contender.hosts()[0].sent_bytes()?;
+        let after = sent_bytes(contender)?;
         let rail = match traffic {
             Traffic::Stream(rail) => rail,
             Traffic::Exchange => 1 + usize::from(after[1] - before[1] > after[0] - before[0]),

@@ -124,6 +124,13 @@ impl Host {
         self.wait_for_exit().map(drop)
     }
 
+    /// Removes all that a boot would: the dataplane, and Braid's files but for its state. The node
+    /// must have no carrier, or it would say goodbye.
+    pub fn forget_boot(&self) -> Result<()> {
+        let mut down = self.braid_command("down");
+        stdout_of(down.env("BRAID_STATE_DIR", self.file("no-state"))).map(drop)
+    }
+
     pub fn pause(&self) -> Result<()> {
         self.signal(Signal::SIGSTOP)
     }

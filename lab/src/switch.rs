@@ -1,4 +1,4 @@
-//! Faults of a whole switch.
+//! Faults and habits of a whole switch.
 //!
 //! A looped cable is relayed like any other that Open vSwitch may be at the end of:
 //!
@@ -13,6 +13,23 @@ use crate::wiring::{bridge_name, port_prefix, relay_chains};
 use crate::{Cluster, Fault, Lab, stdout_of};
 
 impl Lab {
+    /// Makes a Linux bridge send each multicast group only to the ports that have reported it. It asks
+    /// for reports at once, and then not for an hour.
+    pub fn snoop(&self, switch: &str) -> Result<()> {
+        let (switches, bridge) = (self.switches(), self.bridge(switch));
+        let set = |options| format!("link set dev {bridge} type bridge {options}");
+        switches.sysctl(&format!("ipv6.conf.{bridge}.disable_ipv6"), "0")?;
+        let lines = [
+            format!("address add fe80::1/64 dev {bridge} nodad"),
+            set("mcast_snooping 1 mcast_igmp_version 3 mcast_mld_version 2"),
+            set("mcast_startup_query_count 1 mcast_query_interval 360000"),
+            // The bridge floods for this long after it has become the querier.
+            set("mcast_query_response_interval 10"),
+            set("mcast_querier 1"),
+        ];
+        switches.batch("ip", &lines)
+    }
+
     /// Makes or removes a fault for which [`Fault::is_of_switch`] holds.
     pub(crate) fn set_switch_fault(&self, switch: usize, fault: &Fault, on: bool) -> Result<()> {
         match (fault, on) {

@@ -162,7 +162,8 @@ impl Beacons {
             return false;
         }
         let [slow, quick] = [SLOW, QUICK].map(|period| period.max(local.probe_interval));
-        self.next_round = now + quick;
+        // The timer is always a little late, which must not add up.
+        self.next_round = (self.next_round + quick).max(now + quick * 3 / 4);
         self.links
             .retain(|&(from, to), _| local.rail(from).is_some() && local.rail(to).is_some());
         let pair = |&speaker: &u8| {

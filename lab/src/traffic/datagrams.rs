@@ -1,7 +1,7 @@
 //! A one-way stream of numbered UDP datagrams.
 
 use std::io::{ErrorKind, Read};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -49,7 +49,8 @@ impl Datagrams {
         Self::start_with(from, to, (to.ip(), 0).into(), 64, Duration::from_millis(1))
     }
 
-    /// Sends `size` bytes, at least 8, every `period` to `address`. Port 0 means any.
+    /// Sends `size` bytes, at least 8, every `period` to `address`. Port 0 means any. The receiver
+    /// joins an IPv4 group.
     pub fn start_with(
         from: &Host,
         to: &Host,
@@ -65,6 +66,13 @@ impl Datagrams {
         receiving.set_read_timeout(Some(POLL))?;
         address.set_port(ports::port_of(&receiving)?);
         sending.set_broadcast(true)?;
+        if let [IpAddr::V4(group), IpAddr::V4(from), IpAddr::V4(to)] =
+            [address.ip(), from.ip(), to.ip()]
+            && group.is_multicast()
+        {
+            receiving.join_multicast_v4(&group, &to)?;
+            sending.set_multicast_if_v4(&from)?;
+        }
 
         let meter = Meter::new();
         Ok(Self {

@@ -103,11 +103,16 @@ impl Meter {
         self.readings().last_arrival
     }
 
+    /// The time since the last arrival, or since the mark.
+    pub fn silence(&self) -> Duration {
+        self.last_arrival().elapsed()
+    }
+
     /// Waits until nothing has arrived for `silence`.
     pub fn wait_for_stall(&self, silence: Duration) -> Result<()> {
         wait_until("the traffic to stall", || {
             self.check()?;
-            Ok(self.last_arrival().elapsed() >= silence)
+            Ok(self.silence() >= silence)
         })
     }
 }

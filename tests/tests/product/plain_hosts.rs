@@ -358,18 +358,7 @@ fn a_snooping_switch_learns_the_groups_of_a_node_and_its_guests_on_the_new_speak
         let lab = cluster.ipv6().rate(SLOW).start(braid())?;
         let [node, host] = lab.first_hosts();
         let flow = Datagrams::start(node, host)?;
-        // The querier asks at once and then not for an hour, and groups go to their members alone.
-        let snoop = "type bridge mcast_snooping 1 mcast_igmp_version 3 \
-            mcast_mld_version 2 mcast_startup_query_count 1 mcast_query_interval 360000 \
-            mcast_query_response_interval 10";
-        let (switches, switch) = (lab.switches(), lab.bridge("sw1"));
-        switches.sysctl(&format!("ipv6.conf.{switch}.disable_ipv6"), "0")?;
-        switches.run(&format!("ip address add fe80::1/64 dev {switch} nodad"))?;
-        switches.run(&format!("ip link set {switch} {snoop}"))?;
-        switches.run(&format!("ip link set {switch} type bridge mcast_querier 1"))?;
-        for port in lab.cables_of("n1").ports() {
-            switches.run(&format!("bridge link set dev {port} mcast_router 0"))?;
-        }
+        lab.snoop("sw1")?;
         let guest = has_guest.then(|| bridge_a_guest(node, "52:54:00:12:34:56"));
         let (guest, mut members) = (guest.transpose()?, Vec::new());
         let rail = wait_for_speaker(node, &flow)?;
@@ -410,7 +399,7 @@ fn a_snooping_switch_learns_the_groups_of_a_node_and_its_guests_on_the_new_speak
         host.run("ip -6 neighbour flush dev eth1")?;
         host.wait_until_reaches(sought)?;
         let port = lab.rail("n1", 3 - rail).ports().concat();
-        let table = switches.run("bridge mdb show")?;
+        let table = lab.switches().run("bridge mdb show")?;
         assert!(
             table.contains(&format!("port {port} grp 239.1.1.1 ")),
             "{table}"

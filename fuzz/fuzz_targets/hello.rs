@@ -7,4 +7,7 @@ libfuzzer_sys::fuzz_target!(|records: &[u8]| {
     if let Some((hello, vlans)) = Hello::decode(records) {
         assert_eq!(Hello::decode(&hello.encode(&vlans)), Some((hello, vlans)));
     }
+    for message in Hello::mail(records) {
+        assert_eq!(Hello::mail(&message.encode()), [message]);
+    }
 });

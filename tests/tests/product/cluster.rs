@@ -3,10 +3,11 @@
 use std::{fs, thread};
 
 use anyhow::Result;
-use braid_lab::{Cluster, Fault, Host, Lab, State, Survey, SwitchKind, VlanId, plan_topology};
+use braid_lab::{Cluster, Fault, Host, Lab, State, Stream, Survey, SwitchKind, VlanId, plan_topology};
 use braid_plan::{Kind, Options, Topology};
 use braid_tests::{braid, require};
 
+use crate::checks::SLOW;
 use crate::lldpd::Lldpd;
 use crate::outcome::Outcome;
 
@@ -209,6 +210,20 @@ fn loss_and_a_missing_vlan_are_told_apart_with_no_traffic() -> Result<()> {
         &["loss cable n2:eth1", "vlan cable n3:eth2"],
     )
     .map(drop)
+}
+
+#[test]
+fn a_looped_switch_and_a_cable_that_drops_ip_are_named() -> Result<()> {
+    require!();
+    let lab = Cluster::new(3, 2).rate(SLOW).start(braid())?;
+    let [a, b, c] = lab.first_hosts();
+    lab.rail("n2", 1).fault(Fault::DropIp)?;
+    let _streams = [Stream::start(a, b)?, Stream::start(c, b)?];
+    wait_for_suspects(&lab, c, &["loss cable n2:eth1"])?;
+    lab.restore()?;
+    lab.wait_until_all_up()?;
+    lab.cables_of("sw2").fault(Fault::Loop)?;
+    wait_for_suspects(&lab, c, &["loop switch n1:eth2 n2:eth2 n3:eth2"]).map(drop)
 }
 
 /// Gives each of two hosts the other's name and plan, as if their cables had been swapped.

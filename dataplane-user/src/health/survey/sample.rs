@@ -77,7 +77,8 @@ fn paths_to(network: &Network, peer: &Peer) -> Vec<Known> {
 
 fn verdict(path: &WatchedPath, mtu: u16) -> Outcome {
     match path.liveness.down() {
-        Some(Cause::Flapping) => Outcome::Lossy,
+        Some(Cause::Loop) => Outcome::Looped,
+        Some(Cause::Flapping | Cause::DropsData) => Outcome::Lossy,
         Some(Cause::New) if !path.liveness.is_answering() => Outcome::Absent,
         Some(_) if !path.liveness.is_answering() => Outcome::Dead,
         _ if path.mtu.shortfall(mtu).is_some() => Outcome::Narrow,

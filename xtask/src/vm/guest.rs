@@ -1,9 +1,10 @@
 //! One boot of a guest. It sees the host's files, and nothing of the host's network.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::thread::sleep;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -43,6 +44,8 @@ pub struct Guest {
     pub image: Image,
     pub simulated_time: bool,
     pub timeout: Duration,
+    /// Otherwise each line of its output starts with its kernel's release.
+    pub is_alone: bool,
 }
 
 impl Guest {
@@ -107,7 +110,25 @@ impl Guest {
     }
 
     fn wait_for(&self, qemu: &mut Command) -> Result<()> {
+        if !self.is_alone {
+            qemu.stdout(Stdio::piped());
+        }
         let mut child = qemu.spawn().context("cannot run QEMU")?;
+        thread::scope(|scope| {
+            if let Some(output) = child.stdout.take() {
+                scope.spawn(|| self.label(output));
+            }
+            self.end(&mut child)
+        })
+    }
+
+    fn label(&self, output: ChildStdout) {
+        for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+            println!("{}: {}", self.image.release, String::from_utf8_lossy(&line));
+        }
+    }
+
+    fn end(&self, child: &mut Child) -> Result<()> {
         let deadline = Instant::now() + self.timeout;
         while Instant::now() < deadline {
             if let Some(status) = child.try_wait()? {

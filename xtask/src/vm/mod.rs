@@ -4,6 +4,7 @@ mod guest;
 mod image;
 
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -28,7 +29,7 @@ const KERNEL_TESTS: [&str; 2] = ["kernel", "product"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The kernel to boot [default: each in turn]
+    /// The kernel to boot [default: all, side by side]
     #[arg(long)]
     kernel: Vec<Kernel>,
     /// Run only the tests that CI runs
@@ -67,18 +68,26 @@ pub fn run(options: &Options) -> Result<()> {
         chosen => chosen,
     };
 
-    let mut failed = Vec::new();
-    for &kernel in kernels {
-        let guest = Guest {
+    let guest = |&kernel: &Kernel| {
+        anyhow::Ok(Guest {
             image: Image::prepare(kernel)?,
             simulated_time: options.icount,
             timeout: Duration::from_mins(options.timeout.into()),
-        };
+            is_alone: kernels.len() == 1,
+        })
+    };
+    let guests = kernels.iter().map(guest).collect::<Result<Vec<_>>>()?;
+    let boot = |guest: &Guest| {
         eprintln!("xtask: booting Linux {}", guest.image.release);
-        if let Err(error) = guest.run(&jobs) {
-            failed.push(format!("Linux {}: {error:#}", guest.image.release));
-        }
-    }
+        let error = guest.run(&jobs).err()?;
+        Some(format!("Linux {}: {error:#}", guest.image.release))
+    };
+    // An emulated guest keeps one CPU busy.
+    let failed: Vec<_> = thread::scope(|scope| {
+        let runs = Vec::from_iter(guests.iter().map(|guest| scope.spawn(|| boot(guest))));
+        let outcome = |run: thread::ScopedJoinHandle<_>| run.join().expect("it does not panic");
+        runs.into_iter().filter_map(outcome).collect()
+    });
     ensure!(failed.is_empty(), "{}", failed.join("\n"));
     Ok(())
 }

@@ -49,6 +49,9 @@ fn build() -> Result<()> {
         .env("CARGO_BUILD_BUILD_DIR", &target_dir)
         .env("CARGO_ENCODED_RUSTFLAGS", rustflags.join("\x1f"))
         .env("RUSTC_BOOTSTRAP", "1")
+        // This would override the profile.
+        .env_remove("CARGO_INCREMENTAL")
+        .env_remove("CARGO_BUILD_INCREMENTAL")
         // Under clippy this names clippy-driver, which belongs to another compiler.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()

@@ -11,7 +11,7 @@ use crate::runner::Case;
 pub const CONGESTION_CONTROLS: [&str; 2] = ["cubic", "bbr"];
 
 /// Braid's default, which MPTCP gets too.
-const RTO_MIN: &str = "10ms";
+const RTO_MIN: &str = "8ms";
 
 /// A cluster of its own, so that no baseline pays for Braid's programs, and a way across it.
 pub struct Contender {

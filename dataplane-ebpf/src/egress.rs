@@ -73,6 +73,14 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
     if slot == NO_SLOT {
         return Err(Drop::NoPath);
     }
+    let ends_stalls = mode == Mode::Stripe
+        && packet.is_tcp()
+        && (packet.payload == 0 || !is_request && is_resent(peer, &packet));
+    let slot = if ends_stalls {
+        select::surest(peer, slot)
+    } else {
+        slot
+    };
     let Some(way) = peer.way(slot) else {
         maps::count(Count::Stateless);
         review::prompt(peer.state);
@@ -105,6 +113,19 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
     }
     count(skb, way, segments);
     Ok(Verdict::Send(ifindex))
+}
+
+/// Whether a burst lies behind the furthest one to its peer. Those of other flows hardly ever lie so
+/// near, and make us forget it, but several flows do not stall as one does.
+#[inline(always)]
+fn is_resent(peer: &Peer, packet: &Packet) -> bool {
+    const LARGEST_FLIGHT: u32 = 1 << 24;
+    let end = u32::from_be(packet.tcp.sequence).wrapping_add(packet.payload);
+    let is_behind = peer.state.sent_end.get().wrapping_sub(end) < LARGEST_FLIGHT;
+    if !is_behind {
+        peer.state.sent_end.set(end);
+    }
+    is_behind
 }
 
 /// TCP fills every segment for as long as it has data waiting.

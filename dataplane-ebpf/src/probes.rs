@@ -201,7 +201,12 @@ pub fn record(peer: &Peer, slot: u8, state: &LivePathState, reply: &Control, now
     let round = Time {
         ns: peer.state.round_ns.get(),
     };
-    let waiting_us = if sent.ns >= round.ns { 0 } else { round.us() };
+    // Several rounds may wait in a long queue. The next to be answered left an interval later.
+    let interval_us = maps::settings().map_or(0, |settings| settings.probe_interval_us);
+    let next = Time {
+        ns: round.ns.min(sent.after_us(interval_us)),
+    };
+    let waiting_us = if sent.ns >= round.ns { 0 } else { next.us() };
     state.waiting_us.set(waiting_us);
     smooth(&state.rtt_us, ((now.ns - sent.ns) / 1000) as u32);
     smooth(&state.transit_us, reply.received_us.wrapping_sub(sent.us()));

@@ -158,7 +158,7 @@ struct Walk {
     /// This and the rest are what the walk has found so far.
     quickest_us: u32,
     silent: Slots,
-    /// The longest that anything is waited for on any path.
+    /// How long a burst may take to follow one that overtook it.
     patience_us: u32,
     /// How long it is until the next answer falls due.
     pause_us: u32,
@@ -210,7 +210,9 @@ extern "C" fn braid_judge(id: u64, slot: u32, key: u32, news: u32, walk: *mut Wa
     if is_late || State::is_far_behind(rtt_us, walk.was_quickest_us) {
         walk.silent |= own;
     } else {
-        walk.patience_us = walk.patience_us.max(patience_us);
+        // A queue that all paths have reorders little.
+        let common_us = rtt_us.min(walk.was_quickest_us);
+        walk.patience_us = (walk.patience_us).max(patience_us - common_us - common_us / 2);
     }
     if waited_us > LONGEST_WAIT_US {
         let since_us = walk.now_us.wrapping_sub(LONGEST_WAIT_US);

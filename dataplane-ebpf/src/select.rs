@@ -69,6 +69,34 @@ extern "C" fn braid_scan_for_backup(id: u64, first: u32) -> u32 {
     (Peer::as_reviewed(NodeId::from_bits(id)).map_or(NO_SLOT, scan)).into()
 }
 
+/// `slot`, or its backup if that has given an answer which `slot` still owes. A path that is merely
+/// a little late is as good for most packets, but TCP has only its timeout for some.
+#[inline(always)]
+pub fn surest(peer: &Peer, slot: u8) -> u8 {
+    if peer.way(slot).is_some_and(|way| lags(peer, way)) {
+        braid_seek_surer(peer.id.bits(), slot.into()) as u8
+    } else {
+        slot
+    }
+}
+
+/// A global function.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn braid_seek_surer(id: u64, slot: u32) -> u32 {
+    let seek = |peer: Peer| {
+        let way = backup(&peer, slot as u8)?;
+        (usable(&peer) & bit(way.slot) != 0 && !lags(&peer, way)).then_some(way.slot.into())
+    };
+    (Peer::as_reviewed(NodeId::from_bits(id)).and_then(seek)).unwrap_or(slot)
+}
+
+#[inline(always)]
+fn lags(peer: &Peer, way: Way) -> bool {
+    let (waiting_us, answered_us) = (way.state.waiting_us.get(), peer.state.answered_us.get());
+    waiting_us != 0 && answered_us != 0 && answered_us.wrapping_sub(waiting_us).cast_signed() >= 0
+}
+
 /// The path of a striped burst.
 ///
 /// The paths take turns, and one that is ahead of its share passes. Shares are kept in virtual time,

@@ -59,7 +59,7 @@ shared! {
         /// 1 while a path has more under way than its `window`.
         pub full: u8,
         pub paths: [PathState; BLOCK],
-        /// The longest that anything is waited for on any path.
+        /// How long a burst may take to follow one that overtook it.
         pub patience_us: u32,
         /// When the daemon was last told that the peer is in use.
         pub reported_us: u32,
@@ -69,7 +69,8 @@ shared! {
         pub urgent: u32,
         /// The shortest round trip among the paths that answer, or 0.
         pub quickest_us: u32,
-        pub reserved: u32,
+        /// The sequence number that follows the furthest striped burst.
+        pub sent_end: u32,
     }
 
     pub struct PathState / LivePathState {

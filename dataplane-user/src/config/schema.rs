@@ -104,10 +104,16 @@ pub fn parse(text: &str, dir: &Path, host_name: String) -> Checked<Config> {
     let duration =
         |key: &Key<String>, allowed| optional(key, |text| values::duration(text, allowed));
     let rails = rails(&file.rail)?;
+    let usual_interval = 5 * MILLISECOND;
     let interval =
-        duration(&file.probe.interval, MILLISECOND..=10 * SECOND)?.unwrap_or(5 * MILLISECOND);
+        duration(&file.probe.interval, MILLISECOND..=10 * SECOND)?.unwrap_or(usual_interval);
     // TCP gains nothing by trying again before the probes can have moved it to another path.
-    let usual_rto_min = (2 * interval).clamp(10 * MILLISECOND, 200 * MILLISECOND);
+    let usual_rto_min = if interval > usual_interval {
+        (2 * interval).min(200 * MILLISECOND)
+    } else {
+        // Two ticks of most kernels, which round up. One would be within a peer's delay of ACKs.
+        8 * MILLISECOND
+    };
     let addresses = addresses(&file.addresses)?;
     Ok(Config {
         name: optional(&file.name, |text| values::name(text))?.unwrap_or(host_name),

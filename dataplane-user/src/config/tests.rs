@@ -84,7 +84,8 @@ fn values_read_as_people_type_them() {
 #[test]
 fn the_minimum_rto_follows_the_probe_interval_unless_it_is_set() {
     for (first_line, interval, wanted_ms) in [
-        ("", "1ms", 10),
+        ("", "1ms", 8),
+        ("", "5ms", 8),
         ("", "20ms", 40),
         ("", "1s", 200),
         ("rto-min = \"5ms\"\n", "1s", 5),

@@ -103,12 +103,18 @@ pub fn stack(interface: &Link, links: &[Link]) -> Vec<Link> {
 /// TCP keeps about a millisecond of its rate in the host's queues, and a rail stays busy only if a
 /// burst takes no longer than that. Shorter ones cost more timers to pace. TCP itself sizes them
 /// for the rate of all paths together, and would overflow the switch port of one.
+///
+/// A guest does not know of the limit, and the kernel cuts its larger bursts into single frames. A
+/// limit that is nearly none is not worth that.
 fn burst_bytes(speed: Rate) -> u32 {
     const BURSTS_PER_SECOND: u64 = 1000;
     /// Two segments at the usual MTU, with the room that TCP leaves for headers.
     const LEAST: u64 = 3400;
     const MOST: u64 = 65_536;
-    (speed.bps() / 8 / BURSTS_PER_SECOND).clamp(LEAST, MOST) as u32
+    match speed.bps() / 8 / BURSTS_PER_SECOND {
+        bytes if bytes >= MOST * 3 / 4 => MOST as u32,
+        bytes => bytes.max(LEAST) as u32,
+    }
 }
 
 impl Interface {

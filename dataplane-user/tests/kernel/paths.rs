@@ -6,14 +6,14 @@ use std::time::Duration;
 use braid::forwarding::PathPlan;
 use braid_maps::{Lag, Rank, Rate};
 
-use crate::frames::{Frame, V4, V6};
+use crate::frames::{Frame, V4, V6, tcp_header};
 use crate::outcome::Hook::{Egress, Ingress};
 use crate::rig::{Rig, changed, path, with_rig};
 
 /// The rails that a stream and many small flows use.
 fn used(rig: &mut Rig) -> Vec<u8> {
-    let stream = V4.tcp([1, 2], 1400);
-    let striped = BTreeSet::from_iter((0..16).map(|_| rig.rail_for(&stream)));
+    let stream = (0..16).map(|number| V4.segment(tcp_header([1, 2], number << 28), 1400));
+    let striped = BTreeSet::from_iter(stream.map(|burst| rig.rail_for(&burst)));
     let by_flow = BTreeSet::from_iter((0..32).map(|port| rig.rail_for(&V4.udp([port, 2], 8))));
     assert_eq!(striped, by_flow);
     striped.into_iter().collect()

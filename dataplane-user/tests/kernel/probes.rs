@@ -1,11 +1,12 @@
 //! The rounds of probes that traffic starts, and what their replies leave in the maps.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use braid_maps::Key;
 use braid_maps::wire::{Control, flag};
 
-use crate::frames::{Frame, OUR_EPOCH, PEER, US, V4, V6, arp, probe, reply};
+use crate::frames::{Frame, OUR_EPOCH, PEER, US, V4, V6, arp, probe, reply, tcp_header};
 use crate::outcome::Hook::{Egress, Ingress, Xdp};
 use crate::outcome::{Effect, effect, untouched};
 use crate::rig::{PROBE_INTERVAL, Rig, VLAN, path, with_rig};
@@ -184,10 +185,35 @@ fn loss_is_counted_from_the_first_reply_and_across_a_new_start_of_the_peers_coun
     });
 }
 
+fn burst(number: u32) -> Frame {
+    V4.segment(tcp_header([1, 2], number * 1400), 1400)
+}
+
+#[test]
+fn acks_and_resent_bursts_leave_a_path_as_soon_as_another_has_answered_before_it() {
+    with_rig(|rig| {
+        let rails = |rig: &mut Rig, frame: &dyn Fn(u16) -> Frame| {
+            BTreeSet::from_iter((0..16).map(|number| rig.rail_for(&frame(number))))
+        };
+        let (ack, data) = (|port| V4.tcp([port, 2], 0), |it| burst(u32::from(it)));
+        make_due(rig);
+        rig.transmit(&V4.udp([1, 2], 100));
+        let sent_ns = rig.now_ns;
+        assert_eq!(rails(rig, &ack), [0, 1].into());
+        rig.arrive(1, &reply(1, sent_ns).into());
+        assert_eq!(rails(rig, &data), [0, 1].into(), "sent for the first time");
+        assert_eq!(rails(rig, &data), [1].into());
+        assert_eq!(rails(rig, &ack), [1].into());
+        rig.arrive(0, &reply(0, sent_ns).into());
+        assert_eq!(rails(rig, &data), [0, 1].into());
+    });
+}
+
 #[test]
 fn a_path_is_left_when_its_answer_falls_due_and_taken_back_at_its_next() {
     with_rig(|rig| {
-        let rails = |rig: &mut Rig| [0, 1].map(|_| rig.rail_for(&V4.tcp([1, 2], 1400)));
+        let mut bursts = (0..).map(burst);
+        let mut rails = |rig: &mut Rig| [0, 1].map(|_| rig.rail_for(&bursts.next().unwrap()));
         make_due(rig);
         rig.transmit(&V4.udp([1, 2], 100));
         let sent_ns = rig.now_ns;
@@ -198,6 +224,53 @@ fn a_path_is_left_when_its_answer_falls_due_and_taken_back_at_its_next() {
         assert_eq!(rails(rig), [1, 1]);
         rig.arrive(0, &reply(0, sent_ns).into());
         assert!(rails(rig).contains(&0));
+    });
+}
+
+#[test]
+fn an_urgent_probe_starts_a_round_that_is_not_urgent_itself() {
+    with_rig(|rig| {
+        let flags_of_ours = |Effect(seen, _): Effect| {
+            let sent = seen.into_iter().filter(|(place, _)| *place == Wire(1));
+            let probes = sent
+                .filter(|(_, it)| !it.is_ipv4())
+                .map(|(_, it)| it.control());
+            Vec::from_iter(probes.map(|it| it.flags & flag::URGENT))
+        };
+        rig.pass(PROBE_INTERVAL * 2);
+        assert_eq!(
+            flags_of_ours(rig.transmit(&V4.udp([1, 2], 100))),
+            [flag::URGENT]
+        );
+        for (flags, wanted) in [(0, &[][..]), (flag::URGENT, &[0])] {
+            rig.pass(PROBE_INTERVAL * 2);
+            let theirs = Control {
+                flags,
+                ..probe(0, rig.now_ns)
+            };
+            assert_eq!(flags_of_ours(rig.arrive(0, &theirs.into())), wanted);
+        }
+    });
+}
+
+#[test]
+fn a_path_that_answers_far_later_than_another_is_left() {
+    with_rig(|rig| {
+        for (late_ms, wanted) in [(150, &[0, 1][..]), (250, &[1])] {
+            rig.reset();
+            make_due(rig);
+            rig.transmit(&V4.udp([1, 2], 100));
+            let sent_ns = rig.now_ns;
+            for (rail, after_ms) in [(1, 1), (0, late_ms)] {
+                rig.pass(Duration::from_millis(after_ms));
+                rig.arrive(rail, &reply(rail, sent_ns).into());
+            }
+            let rails = (0..4).map(|number| {
+                let verdict = rig.run_burst(Egress, &burst(number), [2, 700]);
+                verdict.redirected().source().rail().unwrap()
+            });
+            assert!(BTreeSet::from_iter(rails).iter().eq(wanted), "{late_ms}");
+        }
     });
 }
 

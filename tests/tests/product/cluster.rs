@@ -3,7 +3,9 @@
 use std::{fs, thread};
 
 use anyhow::Result;
-use braid_lab::{Cluster, Fault, Host, Lab, State, Stream, Survey, SwitchKind, VlanId, plan_topology};
+use braid_lab::{
+    Cluster, Fault, Host, Lab, State, Stream, Survey, SwitchKind, VlanId, plan_topology,
+};
 use braid_plan::{Kind, Options, Topology};
 use braid_tests::{braid, require};
 
@@ -219,7 +221,9 @@ fn a_looped_switch_and_a_cable_that_drops_ip_are_named() -> Result<()> {
     let [a, b, c] = lab.first_hosts();
     lab.rail("n2", 1).fault(Fault::DropIp)?;
     let _streams = [Stream::start(a, b)?, Stream::start(c, b)?];
-    wait_for_suspects(&lab, c, &["loss cable n2:eth1"])?;
+    // No other data crosses the switch, so nothing clears it.
+    let lossy = ["loss cable n2:eth1", "loss switch n1:eth1 n2:eth1 n3:eth1"];
+    wait_for_suspects(&lab, c, &lossy)?;
     lab.restore()?;
     lab.wait_until_all_up()?;
     lab.cables_of("sw2").fault(Fault::Loop)?;

@@ -21,7 +21,7 @@ fn ip(host: &Host, lines: &[&str]) -> Result<()> {
 
 fn has_low_rto(host: &Host, to: IpAddr) -> bool {
     let route = host.run(&format!("ip route get {to}"));
-    route.is_ok_and(|route| route.contains("rto_min lock 10ms"))
+    route.is_ok_and(|route| route.contains("rto_min lock 8ms"))
 }
 
 pub fn ignore_vlan_offload(cluster: Cluster) -> Result<()> {

@@ -130,7 +130,7 @@ fn dhclient_takes_and_gives_back_a_lease() -> Result<()> {
     leave_out_addresses(node)?;
     node.braid("reload")?;
     let _client = machine.spawn("dhclient -d -pf /run/lease.pid -lf /run/leases braid0")?;
-    machine.wait_for("ip route get 10.9.0.2", "rto_min lock 10ms")?;
+    machine.wait_for("ip route get 10.9.0.2", "rto_min lock 8ms")?;
     let leased = machine.run("hostname -I")?;
     peer.wait_until_reaches(leased.trim().parse::<IpAddr>()?)?;
     machine.run("dhclient -r -pf /run/lease.pid -lf /run/leases braid0")?;

@@ -28,7 +28,7 @@ fn assert_works_and_outlives_a_repair(lab: &Lab, machine: &Machine) -> Result<()
     let [a, b] = lab.first_hosts();
     for harm in ["", "link del braid0"] {
         ip(a, harm)?;
-        machine.wait_for("ip route get 10.9.0.2", "rto_min lock 10ms")?;
+        machine.wait_for("ip route get 10.9.0.2", "rto_min lock 8ms")?;
         a.wait_until_reaches([10, 8, 0, 1].into())?;
         lab.wait_until_all_up()?;
         assert_stripes(lab, a, b)?;
@@ -108,7 +108,7 @@ fn networkd_gets_a_lease_and_the_doctor_finds_it_on_the_twin() -> Result<()> {
     let node = lab.host("n1");
     node.start()?;
     let networkd = start_networkd(&machine)?;
-    machine.wait_for("ip route get 10.9.0.2", "rto_min lock 10ms")?;
+    machine.wait_for("ip route get 10.9.0.2", "rto_min lock 8ms")?;
     assert_doctor_accepts_networkd(&machine)?;
 
     drop(networkd);

@@ -8,7 +8,7 @@ use braid_tests::{assert_in_guest, braid, require};
 
 use crate::checks::{SLOW, assert_streams, ip};
 
-const TUNED: &str = "rto_min lock 10ms";
+const TUNED: &str = "rto_min lock 8ms";
 
 /// Waits until the answer to `ip route get` has all of `wanted`, and none that starts with `!`.
 fn wait_for_route(lab: &Lab, query: &str, wanted: &[&str]) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use braid_lab::{Cluster, Datagrams, Fault, Host, Lab, Rate, State, Stream};
+use braid_lab::{Attachment, Cluster, Datagrams, Fault, Host, Lab, Rate, State, Stream};
 use braid_tests::{braid, require};
 use serde_json::{Value, json};
 
@@ -101,6 +101,40 @@ fn a_mixed_cluster_stripes_and_fails_over_both_ways() -> Result<()> {
         assert_both_fail_over(&lab)?;
     }
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the release: cargo xtask compat"]
+fn guests_of_the_release_are_served_through_a_cut_and_striped_once_it_is_upgraded() -> Result<()> {
+    require!();
+    let lab = released(Cluster::new(2, 2))?;
+    let [old, new] = lab.first_hosts();
+    new.install(&braid())?;
+    lab.start()?;
+    let add_guest = |node: &Host, number| {
+        node.bridge_interface()?;
+        node.add_guest(number, Attachment::Bridge, "braid0")
+    };
+    let [a, b] = [add_guest(old, 51)?, add_guest(new, 52)?];
+    let streams = [Stream::start(&a, &b)?, Stream::start(&b, &a)?];
+    for switch in ["sw1", "sw2"] {
+        lab.cables_of(switch).fault(Fault::Cut)?;
+        (streams.iter()).try_for_each(|it| it.wait_for_more(4 * SOME_BYTES))?;
+        lab.restore()?;
+        lab.wait_until_all_up()?;
+    }
+    assert_eq!(new.status()?.more["guests"][0]["peers"], json!([]));
+
+    old.install(&braid())?;
+    old.restart()?;
+    for (node, peer) in [(old, new), (new, old)] {
+        node.wait_for_status("a channel", |status| {
+            let mut guests = status.more["guests"].as_array().into_iter().flatten();
+            guests.any(|guest| guest["peers"] == json!([peer.name()]))
+        })?;
+    }
+    (streams.iter()).try_for_each(|it| it.wait_for_more(4 * SOME_BYTES))?;
+    streams.into_iter().try_for_each(|it| it.finish().map(drop))
 }
 
 #[test]

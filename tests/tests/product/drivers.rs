@@ -149,16 +149,28 @@ fn restart_with_jumbo_frames(lab: &Lab, more: &str) -> Result<()> {
     assert_rails(a, "tc", 9000)
 }
 
-#[test]
-#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
-fn igb_streams_under_xdp_and_gives_it_up_for_jumbo_frames_without_loss() -> Result<()> {
+fn igb_with_xdp() -> Result<Lab> {
     let lab = Model::Igb.lab(braid(), 1500, "vlans = [101]")?;
-    let [a, b] = lab.first_hosts();
+    let [a] = lab.first_hosts();
     a.configure(XDP)?;
     Model::start(&lab)?;
     assert_rails(a, "xdp", 1500)?;
+    Ok(lab)
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn igb_streams_under_xdp_and_outlives_a_cut() -> Result<()> {
+    let lab = igb_with_xdp()?;
+    let [a, b] = lab.first_hosts();
     stripe(b, a)?;
-    restart_with_jumbo_frames(&lab, XDP)
+    outlive_a_cut(&lab)
+}
+
+#[test]
+#[ignore = "needs emulated NICs: `cargo xtask vm` runs it"]
+fn igb_gives_xdp_up_for_jumbo_frames_without_loss() -> Result<()> {
+    restart_with_jumbo_frames(&igb_with_xdp()?, XDP)
 }
 
 #[test]

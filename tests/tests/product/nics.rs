@@ -52,6 +52,11 @@ fn hardware_filters_open_for_braid_until_down(model: Model) -> Result<()> {
     let [a, b] = lab.first_hosts();
     // An e1000 filters VLANs only once it has been told of one.
     b.run("ip link add link eth1 name other up type vlan id 7")?;
+    // The emulated virtio NIC starts with all of them open, and closes one that is withdrawn.
+    b.run(&format!(
+        "ip link add link eth1 name brief up type vlan id {VLAN}"
+    ))?;
+    b.run("ip link del brief")?;
     let own = b.mac(RAILS[0])?;
     let is_filtering = || {
         let stranger = Mac::new([2, 0, 0, 0, 0, 2]);

@@ -1,5 +1,7 @@
 //! Frames for a program, and the time that `BPF_PROG_TEST_RUN` reports for them.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use anyhow::{Result, ensure};
 use aya::programs::{SchedClassifier, TestRun, TestRunOptions};
 use braid::datapath::{EGRESS, INGRESS};
@@ -9,6 +11,7 @@ use etherparse::{PacketBuilder, TcpOptionElement};
 const TC_ACT_UNSPEC: u32 = u32::MAX;
 const TC_ACT_REDIRECT: u32 = 7;
 const HEADERS: usize = 66;
+const SEQUENCE_AT: usize = 38;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
@@ -94,17 +97,25 @@ impl Load {
         // `struct __sk_buff` as far as `ifindex`.
         let mut context = [0; 11];
         context[10] = ifindex;
-        let times = frames.iter().cycle().take(count).map(|headers| {
-            frame[..HEADERS].copy_from_slice(headers);
-            let result = program.test_run(TestRunOptions {
-                data_in: Some(&frame),
-                ctx_in: Some(bytemuck::cast_slice(&context)),
-                ..TestRunOptions::new()
-            })?;
-            let found = result.return_value;
-            ensure!(found == verdict, "the verdict is {found}, not {verdict}");
-            Ok(result.duration.as_nanos() as f64)
-        });
+        // A segment that came or went again would be treated as a retransmission.
+        static SEQUENCE: AtomicU32 = AtomicU32::new(0);
+        let length = (count * self.payload) as u32;
+        let first = SEQUENCE.fetch_add(length, Ordering::Relaxed);
+        let times = (0..count)
+            .zip(frames.iter().cycle())
+            .map(|(number, headers)| {
+                frame[..HEADERS].copy_from_slice(headers);
+                let sequence = first.wrapping_add((number * self.payload) as u32);
+                frame[SEQUENCE_AT..][..4].copy_from_slice(&sequence.to_be_bytes());
+                let result = program.test_run(TestRunOptions {
+                    data_in: Some(&frame),
+                    ctx_in: Some(bytemuck::cast_slice(&context)),
+                    ..TestRunOptions::new()
+                })?;
+                let found = result.return_value;
+                ensure!(found == verdict, "the verdict is {found}, not {verdict}");
+                Ok(result.duration.as_nanos() as f64)
+            });
         let mut times: Vec<f64> = times.collect::<Result<_>>()?;
         times.sort_by(f64::total_cmp);
         let middle = &times[count / 4..count - count / 4];

@@ -8,7 +8,7 @@
 use aya_ebpf::bindings::__sk_buff;
 use braid_maps::wire::{self, Control, Ethernet, flag, kind};
 use braid_maps::{
-    Channel, Count, LivePathState, LiveState, NodeId, Settings, State, bit, each_slot,
+    Channel, Count, LivePathState, LiveState, NodeId, Rank, Settings, State, bit, each_slot,
 };
 use bytemuck::Zeroable;
 
@@ -20,6 +20,9 @@ use crate::{address, atomic, blank, maps, overload, review, signature};
 
 /// How often the daemon is reminded that a peer is in use.
 const REPORT_US: u32 = 500_000;
+/// How much longer the paths in use are waited for, if only one that is drained or held has answered.
+/// It may be about to be unplugged, or drop all data, and it answers first because it carries nothing.
+const LAST_RESORT_US: u32 = 50_000;
 
 #[inline(always)]
 pub fn note_data(peer: &Peer) {
@@ -215,10 +218,13 @@ pub fn record(peer: &Peer, slot: u8, state: &LivePathState, reply: &Control, now
     }
     state.answers.set(state.answers.get().wrapping_add(1));
 
+    let shunned = peer.route.held | peer.route.ranks[Rank::Drained.index()];
+    let is_last_resort = shunned & !peer.state.usable.get() & bit(slot) != 0;
+    let round_us = (sent.us()).wrapping_sub(u32::from(is_last_resort) * LAST_RESORT_US);
     let answered_us = peer.state.answered_us.get();
-    let is_newest = age(now_us, sent.us()) < age(now_us, answered_us) || answered_us == 0;
+    let is_newest = age(now_us, round_us) < age(now_us, answered_us) || answered_us == 0;
     if is_newest {
-        peer.state.answered_us.set(sent.us());
+        peer.state.answered_us.set(round_us);
     }
     // Either this path is back, or those that are late may now be silent.
     let is_late = now.ns >= sent.after_us(review::SLACK_US);

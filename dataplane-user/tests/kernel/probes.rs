@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use braid_maps::Key;
 use braid_maps::wire::{Control, flag};
+use braid_maps::{Key, Rank};
 
 use crate::frames::{Frame, OUR_EPOCH, PEER, US, V4, V6, arp, probe, reply, tcp_header};
 use crate::outcome::Hook::{Egress, Ingress, Xdp};
 use crate::outcome::{Effect, effect, untouched};
-use crate::rig::{PROBE_INTERVAL, Rig, VLAN, path, with_rig};
+use crate::rig::{PROBE_INTERVAL, Rig, VLAN, changed, path, with_rig};
 use crate::wires::Place::{Interface, Wire};
 
 /// Makes a round due for a frame of any size, without a silence before it.
@@ -224,6 +224,26 @@ fn a_path_is_left_when_its_answer_falls_due_and_taken_back_at_its_next() {
         assert_eq!(rails(rig), [1, 1]);
         rig.arrive(0, &reply(0, sent_ns).into());
         assert!(rails(rig).contains(&0));
+    });
+}
+
+#[test]
+fn a_drained_or_held_path_takes_over_only_from_one_that_stays_silent() {
+    with_rig(|rig| {
+        let drained = changed(1, |path| path.rank = Rank::Drained);
+        for last_resort in [drained, changed(1, |path| path.held = true)] {
+            rig.reset();
+            rig.set_paths(&[path(0, 0), last_resort]);
+            let rails = (0..10).map(|_| {
+                make_due(rig);
+                rig.transmit(&V4.udp([1, 2], 100));
+                rig.arrive(1, &reply(1, rig.now_ns).into());
+                rig.pass(Duration::from_millis(4));
+                rig.rail_for(&V4.udp([1, 2], 100))
+            });
+            // A round takes 10 ms.
+            assert_eq!(Vec::from_iter(rails), [0, 0, 0, 0, 0, 1, 1, 1, 1, 1]);
+        }
     });
 }
 

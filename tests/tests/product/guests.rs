@@ -44,6 +44,7 @@ fn tables(lab: &Lab) -> Result<BTreeMap<String, BTreeSet<String>>> {
 
 #[test]
 fn a_flow_between_guests_is_striped_floods_nothing_and_moves_no_mac() -> Result<()> {
+    const TCP: u8 = 6;
     require!();
     for (cluster, attachment) in [
         (Cluster::one_switch(2, 2), Bridge),
@@ -60,7 +61,8 @@ fn a_flow_between_guests_is_striped_floods_nothing_and_moves_no_mac() -> Result<
         let (outside, before) = (Capture::incoming(bystander, "eth1")?, tables(&lab)?);
         let inside = Capture::incoming(to, "eth1")?;
         wait_until_striped(&lab, a)?;
-        let is_data = |frame: &Frame| frame.ethertype == 0x0800 && !frame.destination.is_group();
+        // The daemon's own queries for multicast groups are IPv4 too.
+        let is_data = |frame: &Frame| frame.ethertype == 0x0800 && frame.payload[9] == TCP;
         assert_eq!(outside.take()?.into_iter().filter(is_data).count(), 0);
         let seen = inside.take()?.into_iter().filter(is_data);
         let seen = BTreeSet::from_iter(seen.map(|frame| (frame.source, frame.destination)));

@@ -14,7 +14,7 @@ use super::{interface, routes};
 use crate::control::{self, Request};
 use crate::datapath::{self, Pins};
 use crate::node::Node;
-use crate::os::{Direction, Link, LinkFlags, Netlink};
+use crate::os::{Direction, Link, LinkFlags, Netlink, ethtool};
 
 /// How long a daemon that is starting or stopping is waited for.
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -178,6 +178,10 @@ fn restore(
     };
     let earlier = left.0.len();
     left.note(format!("the programs on {name}"), detached);
+    if link.is_some_and(|link| link.xdp_program.is_some()) {
+        let what = format!("the offloads of {name}");
+        left.note(what, ethtool::renew_offloads(name));
+    }
     for &mac in &changes.admitted {
         let what = format!("{mac} in the filter of {name}");
         left.note(what, netlink.withdraw_mac(index, mac));

@@ -6,7 +6,7 @@ use super::nic::Tools;
 use crate::config::Xdp;
 use crate::datapath;
 use crate::driver::{Change, Driver};
-use crate::os::Link;
+use crate::os::{Link, ethtool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
@@ -46,6 +46,7 @@ pub fn detach(link: &mut Link, tools: &mut Tools) -> Result<()> {
     if find(link, tools) != Program::Absent {
         datapath::detach_xdp(tools.pins, link.index)?;
         link.xdp_program = None;
+        ethtool::renew_offloads(&link.name)?;
     }
     Ok(())
 }

@@ -80,13 +80,7 @@ impl Offload {
 /// The offloads that are off, and that asking would turn on: not those which the NIC lacks, or which
 /// its driver withholds, as some do at a large MTU.
 pub fn switched_off(device: &str) -> io::Result<Vec<Offload>> {
-    let mut features = Features::zeroed();
-    features.count = FEATURE_BLOCKS as u32;
-    let Features { count, blocks } = exchange(device, GET_FEATURES, features)?;
-    // The kernel would write all names, whatever the room for them.
-    if count as usize > FEATURE_BLOCKS {
-        return Err(Errno::EOVERFLOW.into());
-    }
+    let Features { blocks, .. } = features(device)?;
     let mut strings = FeatureNames::zeroed();
     strings.set = FEATURE_NAMES;
     let FeatureNames { names, .. } = exchange(device, GET_STRINGS, strings)?;
@@ -102,6 +96,25 @@ pub fn switched_off(device: &str) -> io::Result<Vec<Offload>> {
         has(offload, |it| it.available) && !has(offload, |it| it.requested | it.active)
     };
     Ok(Offload::ALL.into_iter().filter(is_off).collect())
+}
+
+/// Has the driver turn on again what is asked of it. vmxnet3 turns LRO off for XDP, and would leave
+/// it off after the program has gone.
+pub fn renew_offloads(device: &str) -> io::Result<()> {
+    let mut no_change = FeatureChanges::zeroed();
+    no_change.count = features(device)?.count;
+    exchange(device, SET_FEATURES, no_change).map(drop)
+}
+
+fn features(device: &str) -> io::Result<Features> {
+    let mut features = Features::zeroed();
+    features.count = FEATURE_BLOCKS as u32;
+    let features = exchange(device, GET_FEATURES, features)?;
+    // The other commands cover all features, whatever the room for them.
+    if features.count as usize > FEATURE_BLOCKS {
+        return Err(Errno::EOVERFLOW.into());
+    }
+    Ok(features)
 }
 
 /// `struct ethtool_cmd`, after its command number.
@@ -148,6 +161,14 @@ struct FeatureBlock {
     _never_changed: u32,
 }
 
+/// `struct ethtool_sfeatures`, after its command number.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct FeatureChanges {
+    count: u32,
+    _masks_and_values: [[u32; 2]; FEATURE_BLOCKS],
+}
+
 /// `struct ethtool_gstrings`, after its command number.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -168,6 +189,7 @@ const GET_SETTINGS: Command<LinkSettings> = Command(0x01, PhantomData);
 const GET_DRIVER: Command<DriverInfo> = Command(0x03, PhantomData);
 const GET_STRINGS: Command<FeatureNames> = Command(0x1b, PhantomData);
 const GET_FEATURES: Command<Features> = Command(0x3a, PhantomData);
+const SET_FEATURES: Command<FeatureChanges> = Command(0x3b, PhantomData);
 
 #[repr(C)]
 struct Exchange<Reply> {

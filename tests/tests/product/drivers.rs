@@ -81,6 +81,7 @@ fn traces(node: &Host) -> Result<String> {
         for key in ["mtu", "promiscuity", "allmulti", "xdp"] {
             traces += &format!("{key}: {}\n", link[0][key]);
         }
+        traces += &node.run(&format!("ethtool --show-offload {rail}"))?;
         let macs = node.run(&format!("bridge fdb show dev {rail} self permanent"))?;
         traces.extend(macs.lines().filter(|line| !line.starts_with(['0', '3'])));
     }

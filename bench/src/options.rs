@@ -46,7 +46,7 @@ pub struct Options {
     /// Make only these of the seed's faults, such as 340 or 321-340
     #[arg(long, value_name = "NUMBERS", value_parser = numbers)]
     pub faults: Option<RangeInclusive<usize>>,
-    /// How many labs meet faults at once [default: 1, or one for each CPU in `campaign`]
+    /// How many labs meet faults at once [default: 1, or two for each CPU in `campaign`]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     pub labs: Option<u8>,
     /// Print Markdown tables, with the text on standard error

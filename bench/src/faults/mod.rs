@@ -75,12 +75,9 @@ fn exact(bench: &mut Bench) -> Result<()> {
 fn campaign(bench: &mut Bench) -> Result<()> {
     bench.show_in(Table::ByFigure("campaign"));
     let outcomes = bench.case("random", |case| {
-        inflict(
-            case,
-            Rate::from_mbps(50),
-            case.size(2000, 10),
-            cpus()? as usize,
-        )
+        // One lab at 50 Mb/s would take most of two CPUs.
+        let (rate, labs) = (Rate::from_mbps(10), 2 * cpus()? as usize);
+        inflict(case, rate, case.size(2000, 10), labs)
     });
     by_kind(
         bench,

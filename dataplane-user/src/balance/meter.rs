@@ -8,6 +8,7 @@ use crate::forwarding::{PathId, PathReading};
 pub struct Sample {
     pub id: PathId,
     pub bytes: u64,
+    pub has_received: bool,
     /// Sent, received or still under way, whichever are most.
     pub segments: u32,
     /// The segments whose fate has become known, and how many of them were lost. That is negative
@@ -67,6 +68,7 @@ fn difference(id: PathId, old: &PathReading, new: &PathReading) -> Sample {
     Sample {
         id,
         bytes: new.tx_bytes.saturating_sub(old.tx_bytes),
+        has_received: growth(|it| it.rx_segments) != 0,
         segments: growth(|it| it.tx_segments)
             .max(growth(|it| it.rx_segments))
             .max(under_way),

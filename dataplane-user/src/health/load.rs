@@ -13,6 +13,8 @@ use crate::forwarding::{PathId, PathReading};
 /// A peer is idle after this long without traffic. The kernel reports it twice a second, or with
 /// each round of probes if those are rarer.
 const ACTIVE: Duration = Duration::from_millis(1500);
+/// Traffic that rests this long may have been cut off, and then no probes of the kernel's tell of it.
+const PAUSE: Duration = Duration::from_millis(150);
 /// A path that moves this many segments between readings, either way, has queues of our making.
 const LOADED_SEGMENTS: u32 = 8;
 /// A queue this much longer than the other paths' accounts for the loss on a path.
@@ -24,6 +26,8 @@ pub struct Load {
     reported: Moment,
     /// `None` before the first reading.
     read: Option<Moment>,
+    /// When data last passed, unless its pause has been looked into.
+    moved: Option<Moment>,
     meter: Meter,
     controller: Controller,
     /// The paths that were up at the latest reading.
@@ -43,6 +47,7 @@ impl Load {
         Self {
             reported: now,
             read: None,
+            moved: None,
             meter: Meter::default(),
             controller,
             paths: Vec::new(),
@@ -105,12 +110,19 @@ impl Load {
         &mut self,
         now: Moment,
         local: &Local,
+        probe_interval: Duration,
         peer: &mut Peer,
         readings: &[Option<PathReading>],
     ) -> bool {
         let span = now - self.read.replace(now).unwrap_or(now);
         let candidates = peer.candidates(local);
         let samples = self.meter.read(&candidates, readings);
+        let is_pause = |moved: &mut Moment| now - *moved >= PAUSE + 2 * probe_interval;
+        if samples.iter().any(|it| it.bytes > 0 || it.has_received) {
+            self.moved = Some(now);
+        } else if self.moved.take_if(is_pause).is_some() {
+            peer.paths.iter_mut().for_each(|path| path.note_pause(now));
+        }
         let carries = |id| {
             samples
                 .iter()

@@ -156,6 +156,14 @@ impl WatchedPath {
         self.inquire(|inquiry| inquiry.loss.record_data(ratio, excused));
     }
 
+    /// Checks whether the path, and not the programs, has made traffic pause.
+    pub fn note_pause(&mut self, now: Moment) {
+        if self.is_up() {
+            self.inquire(|inquiry| inquiry.doubt.wants_probe = true);
+            self.check_soon(now);
+        }
+    }
+
     /// Notes that traffic to the peer has ended.
     pub fn note_idle(&mut self) {
         self.inquire(|inquiry| {

@@ -84,7 +84,11 @@ impl Traffic {
                 return false;
             };
             if load.is_due(now, probe_interval) {
-                notes.touch(mac, load.observe(now, local, peer, &counters.readings(mac)));
+                let readings = counters.readings(mac);
+                notes.touch(
+                    mac,
+                    load.observe(now, local, probe_interval, peer, &readings),
+                );
             }
             if load.has_ended(now, probe_interval) {
                 peer.paths.iter_mut().for_each(|path| path.note_idle());

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::SECOND;
 use super::world::World;
-use crate::snapshot::State::{Degraded, Up};
+use crate::health::TICK;
+use crate::snapshot::State::{Degraded, Down, Up};
 
 /// Node 0 streams to node 1.
 fn streaming() -> World {
@@ -87,4 +88,17 @@ fn learned_shares_outlast_a_pause_and_a_restart_but_not_a_long_silence() {
     world.within(Duration::from_mins(5), |world| share(world) == 0.5);
     let plans = &world.nodes[0].programs.peers[&world.nodes[1].mac()].paths;
     assert_eq!(plans[0].rate, plans[1].rate);
+}
+
+#[test]
+fn a_peer_that_falls_silent_in_the_midst_of_traffic_is_down_within_a_second() {
+    for ticks in (0..20).step_by(3) {
+        let mut world = streaming();
+        world.run(TICK * ticks);
+        // As at a stream's receiver, which sends nothing that could start a round.
+        world.nodes[0].is_busy = false;
+        (0..2).for_each(|rail| world.set_cut(1, rail, true));
+        let is_down = |world: &World| world.nodes[0].status()[0].state == Down;
+        world.within(SECOND * 3 / 4, is_down);
+    }
 }

@@ -33,6 +33,10 @@ fn run(bench: &mut Bench) -> Result<()> {
     let set_ups = [
         ("equal", Cluster::new(4, 2).rate(RAIL)),
         ("10:1", Cluster::new(4, 2).rail_rates([RAIL, SLOW])),
+        (
+            "two-and-one",
+            Cluster::one_switch(1, 2).node("n2", ["sw1"]).rate(RAIL),
+        ),
         ("one-rail", one_rail.clone()),
         ("mixed", one_rail.port_rate("n3", 2, SLOW)),
     ];

@@ -29,6 +29,8 @@ pub struct Candidate {
     pub speed: Rate,
     pub peer_speed: Rate,
     pub base_rtt_us: Option<f32>,
+    /// Orders our rails where they are alike, in another way for each peer.
+    pub lot: u8,
 }
 
 impl Candidate {

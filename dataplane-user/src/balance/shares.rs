@@ -1,5 +1,7 @@
 //! Divides the rails' speeds among a peer's paths.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use braid_maps::{Lag, Rank, Rate, limits};
 
 use super::ranks::{self, Fitness, LeftOut, Weighed};
@@ -55,7 +57,14 @@ pub fn divide(tuning: &Tuning, mut paths: Vec<Weighed>) -> Vec<Share> {
             least_run: best.map_or(0, |(best, _)| ranks::least_run(tuning, &own, lag, best)),
         }
     };
-    let plans: Vec<PathPlan> = (0..paths.len()).map(plan).collect();
+    let mut plans: Vec<PathPlan> = (0..paths.len()).map(plan).collect();
+    let prompt = (paths.iter().zip(&plans)).filter(|(_, it)| it.in_use && it.least_run == 0);
+    let surplus = surplus_rails(prompt.map(|(it, _)| it.path).collect());
+    for plan in plans.iter_mut().filter(|it| surplus.contains(&it.id.rail)) {
+        plan.least_run = plan
+            .least_run
+            .max(tuning.surplus_run * u32::from(plan.in_use));
+    }
     let carried = |plan: &PathPlan| f32::from(plan.in_use) * plan.rate.bps() as f32;
     let total = plans.iter().map(carried).sum::<f32>().max(1.0);
     let share = |(place, plan): (usize, PathPlan)| {
@@ -74,6 +83,30 @@ pub fn divide(tuning: &Tuning, mut paths: Vec<Weighed>) -> Vec<Share> {
         }
     };
     plans.into_iter().enumerate().map(share).collect()
+}
+
+/// Our rails without which the peer's are filled all the same. With them, the queue would move from
+/// our NIC, where TCP keeps it short, to the switch's port, where it also holds up the peer's ACKs.
+fn surplus_rails(mut paths: Vec<Candidate>) -> Vec<u8> {
+    let room = |rail: fn(&Candidate) -> (u8, Rate), paths: &[Candidate]| {
+        let rails = BTreeMap::from_iter(paths.iter().map(rail));
+        rails.values().map(|speed| speed.bps()).sum::<u64>()
+    };
+    let ours = |paths: &[Candidate]| room(|it| (it.id.rail, it.speed), paths);
+    let theirs = |paths: &[Candidate]| room(|it| (it.id.peer_rail, it.peer_speed), paths);
+    let wanted = theirs(&paths);
+    let rails = BTreeSet::from_iter(paths.iter().map(|it| (it.speed, it.lot, it.id.rail)));
+    let mut surplus = Vec::new();
+    for (.., rail) in rails {
+        let rest = Vec::from_iter(paths.iter().copied().filter(|it| it.id.rail != rail));
+        // Sums alone would miss that the rest reach some of the peer's rails only over a slow one.
+        let fills = || nominal_rates(&rest, &[]).iter().sum::<f32>() >= 0.99 * wanted as f32;
+        if ours(&rest) >= wanted && fills() {
+            surplus.push(rail);
+            paths = rest;
+        }
+    }
+    surplus
 }
 
 /// The factors that [`divide`] must have been given to arrive at these plans.
@@ -99,6 +132,7 @@ pub fn factors_behind(plans: &[PathPlan]) -> Vec<f32> {
             speed: speed(|plan| plan.id.rail),
             peer_speed: speed(|plan| plan.id.peer_rail),
             base_rtt_us: None,
+            lot: 0,
         }
     };
     let working = rivals(Rank::Best).filter(|(_, plan)| !plan.held);

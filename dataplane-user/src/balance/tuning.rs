@@ -29,6 +29,8 @@ pub struct Tuning {
     pub queued_bursts: f32,
     /// A path joins a run that has lasted this many times as long as it would delay the run's end.
     pub amortization: f32,
+    /// A rail that a peer has no room for joins a run of so many bytes.
+    pub surplus_run: u32,
 
     // When a path is backed up.
     /// The answers on each path that the kernel's averages take to show what the last step did.
@@ -83,6 +85,7 @@ impl Tuning {
             near_us: 100.0,
             queued_bursts: 3.0,
             amortization: 16.0,
+            surplus_run: 1 << 22,
             answers_per_step: 3,
             backed_up_ratio: 3.0,
             noise_us: 50.0,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::rc::Rc;
 
-use braid_maps::{Mac, Rank};
+use braid_maps::{Mac, NodeId, Rank, mix};
 
 use super::actions::PeerRoute;
 use super::carriage::Passage;
@@ -206,6 +206,7 @@ impl Peer {
                 speed,
                 peer_speed: peer_rail.map_or(speed, |rail| rail.speed),
                 base_rtt_us: path.delay.is_known().then(|| path.delay.base_us()),
+                lot: mix(NodeId::of(self.mac).bits() << 8 | u64::from(path.id.rail)) as u8,
             }
         };
         self.paths.iter().map(candidate).collect()

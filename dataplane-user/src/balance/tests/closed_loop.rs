@@ -32,6 +32,7 @@ pub struct ClosedLoop {
 impl ClosedLoop {
     pub fn new(tuning: Tuning, wirings: &[Wiring], congestion: Congestion, demand: Demand) -> Self {
         let candidate = |(wiring, rail): (&Wiring, u8)| Candidate {
+            lot: rail,
             id: PathId {
                 rail,
                 vlan: None,

@@ -21,6 +21,7 @@ fn path(rail: u8, peer_rail: u8, mbps: u64, peer_mbps: u64) -> Candidate {
         speed,
         peer_speed,
         base_rtt_us: Some(50.0),
+        lot: rail,
     }
 }
 
@@ -207,6 +208,40 @@ fn a_path_waits_for_longer_runs_the_later_it_would_deliver() {
         ..path(1, 1, 1000, 1000)
     };
     assert_eq!(least_runs(other), [0, 30]);
+}
+
+#[test]
+fn messages_take_no_more_rails_than_the_peer_has_room_for() {
+    let on_one_switch = |ours: &[u64], theirs: &[u64]| {
+        let from = |(&mbps, rail)| {
+            let ends = theirs.iter().zip(0..);
+            ends.map(move |(&peer_mbps, peer_rail)| path(rail, peer_rail, mbps, peer_mbps))
+        };
+        Vec::from_iter(ours.iter().zip(0..).flat_map(from))
+    };
+    let rails = |paths: &[Candidate]| {
+        let plans = share(paths).into_iter().map(|it| it.plan);
+        let mut rails = Vec::from_iter(plans.filter(|it| it.least_run == 0).map(|it| it.id.rail));
+        rails.dedup();
+        rails
+    };
+    for (ours, theirs, wanted) in [
+        (&[200, 200][..], &[200][..], &[1][..]),
+        (&[200, 200], &[200, 20], &[1]),
+        (&[200, 200], &[200, 200], &[0, 1]),
+        (&[200, 200], &[200, 100], &[0, 1]),
+        (&[200, 200, 200], &[400], &[1, 2]),
+        (&[400, 200], &[200], &[0]),
+    ] {
+        let found = rails(&on_one_switch(ours, theirs));
+        assert_eq!(found, wanted, "{ours:?} to {theirs:?}");
+    }
+    // On separate switches, each rail has a port of the peer's to itself.
+    assert_eq!(rails(&[path(0, 0, 400, 200), path(1, 1, 400, 200)]), [0, 1]);
+    let mut other_peer = on_one_switch(&[200, 200], &[200]);
+    other_peer[0].lot = 9;
+    assert_eq!(rails(&other_peer), [0]);
+    assert_eq!(percents(&other_peer), [50, 50]);
 }
 
 #[test]

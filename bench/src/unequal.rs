@@ -78,20 +78,22 @@ pub fn delayed(microseconds: u64) -> Cluster {
     cluster.delay("n1", 2, Duration::from_micros(microseconds))
 }
 
-fn long_delay() -> Rails {
-    Rails {
-        name: "delay/5ms".into(),
-        cluster: delayed(5000),
+fn long_delays() -> [Rails; 2] {
+    let slow = Cluster::new(2, 2).rate(SLOW);
+    let slow = slow.delay("n1", 2, Duration::from_millis(5));
+    [("2x1G", delayed(5000)), ("2x100M", slow)].map(|(rails, cluster)| Rails {
+        name: format!("delay/5ms/{rails}"),
+        cluster,
         part_of_sum: None,
         times_best_rail: 1.5,
         // The target is for a long stream, whose window has had time to grow.
         warm_up: Duration::from_millis(1500),
-    }
+    })
 }
 
 fn run(bench: &mut Bench) -> Result<()> {
     let usual = set_ups().into_iter().map(|rails| ("unequal", rails));
-    for (table, rails) in usual.chain([("long-delay", long_delay())]) {
+    for (table, rails) in usual.chain(long_delays().map(|rails| ("long-delay", rails))) {
         bench.show_in(Table::ByCase(table));
         for congestion in CONGESTION_CONTROLS {
             let name = format!("{}/{congestion}", rails.name);

@@ -177,7 +177,11 @@ fn hpcc_peak(case: &mut Case) -> Result<()> {
 /// Records `bench/programs/flood.c` in the directory `name`.
 fn record(site: &Site, name: &str, ranks: usize, arguments: &str) -> Result<Run> {
     let program = format!("./braid memory record --out {name} -- ./flood {arguments}");
-    site.launch("hosts", ranks, &program)?.finish()?;
+    match site.launch("hosts", ranks, &program)?.finish() {
+        // It has hung in `MPI_Finalize`: see `finish.h`. The records are whole up to there.
+        Err(error) if site.library == Library::Mpich && error.to_string().contains("Alarm") => {}
+        ended => drop(ended?),
+    }
     let run = Run::read(&site.file(name))?;
     ensure!(run.processes.len() == ranks, "not every rank left a record");
     Ok(run)

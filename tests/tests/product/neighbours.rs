@@ -1,12 +1,45 @@
 //! What Braid's short timeouts and its rails must not do to other programs on the node.
 
 use std::io::{Read, Write};
-use std::net::IpAddr;
+use std::net::{IpAddr, Shutdown};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use braid_lab::{Cluster, Fault, Tcp, pause};
 use braid_tests::{braid, require};
+
+#[test]
+fn a_reader_that_rests_for_longer_than_the_timeout_causes_none() -> Result<()> {
+    require!();
+    const PIECE: usize = 1 << 20;
+    const RESTS: usize = 10;
+    let lab = Cluster::new(2, 2).start(braid())?;
+    let [from, to] = lab.first_hosts();
+    lab.wait_until("a short timeout", || {
+        Ok(from.run("ip route")?.contains("rto_min"))
+    })?;
+
+    let ends = Tcp::default().connect(from, to)?;
+    let counts = || {
+        let timeouts = from.counters()?.get("TcpExtTCPTimeouts");
+        anyhow::Ok((timeouts, to.counters()?.get("TcpExtTCPToZeroWindowAdv")))
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| while (&ends.client).write_all(&vec![0; PIECE]).is_ok() {});
+        // A pause of this machine may cause a timeout, so each stretch is judged by itself.
+        let calm = lab.wait_until("the window to close without a timeout", || {
+            let (timeouts, closings) = counts()?;
+            for _ in 0..RESTS {
+                (&ends.server).read_exact(&mut vec![0; PIECE])?;
+                pause(Duration::from_millis(40))?;
+            }
+            counts().map(|now| now.0 == timeouts && now.1 > closings)
+        });
+        ends.client.shutdown(Shutdown::Both)?;
+        calm
+    })
+}
 
 #[test]
 fn a_slow_server_behind_nat_is_not_sent_each_request_twice() -> Result<()> {

@@ -9,6 +9,8 @@ use super::moment::CoarseMoment;
 /// Probes in a row that must go unanswered. They are counted, not timed, so that a pause of ours
 /// condemns no path.
 const MISSES_TO_FAIL: u8 = 8;
+/// One probe is easily lost.
+const MISSES_TO_DOUBT: u8 = 2;
 /// An outage of this many probes counts towards damping even if it ends in time.
 const MISSES_TO_FLAP: u8 = 3;
 const ANSWERS_TO_RISE: u8 = 3;
@@ -82,6 +84,10 @@ impl Liveness {
     /// Whether it is up, and has answered its latest check.
     pub fn is_sound(&self) -> bool {
         self.down.is_none() && self.misses == 0
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.misses >= MISSES_TO_DOUBT
     }
 
     pub fn since(&self) -> Moment {

@@ -91,14 +91,18 @@ fn learned_shares_outlast_a_pause_and_a_restart_but_not_a_long_silence() {
 }
 
 #[test]
-fn a_peer_that_falls_silent_in_the_midst_of_traffic_is_down_within_a_second() {
-    for ticks in (0..20).step_by(3) {
+fn a_peer_that_falls_silent_in_the_midst_of_traffic_shows_within_a_second() {
+    let is_down: fn(&World) -> bool = |world| world.nodes[0].status()[0].state == Down;
+    let is_doubted = |world: &World| world.nodes[0].warnings().contains("on no path");
+    let cases = [(0, is_down), (45_000, is_doubted)].into_iter().cycle();
+    for (ticks, (queue_us, shows)) in (0..20).step_by(3).zip(cases) {
         let mut world = streaming();
-        world.run(TICK * ticks);
+        world.nodes[1].queues_us[..2].fill(queue_us);
+        world.run(SECOND + TICK * ticks);
+        assert!(!shows(&world));
         // As at a stream's receiver, which sends nothing that could start a round.
         world.nodes[0].is_busy = false;
         (0..2).for_each(|rail| world.set_cut(1, rail, true));
-        let is_down = |world: &World| world.nodes[0].status()[0].state == Down;
-        world.within(SECOND * 3 / 4, is_down);
+        world.within(SECOND * 9 / 10, shows);
     }
 }

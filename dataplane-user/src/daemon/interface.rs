@@ -106,12 +106,12 @@ pub fn stack(interface: &Link, links: &[Link]) -> Vec<Link> {
 ///
 /// A guest does not know of the limit, and the kernel cuts its larger bursts into single frames. A
 /// limit that is nearly none is not worth that.
-fn burst_bytes(speed: Rate) -> u32 {
+fn burst_bytes(speed: Option<Rate>) -> u32 {
     const BURSTS_PER_SECOND: u64 = 1000;
     /// Two segments at the usual MTU, with the room that TCP leaves for headers.
     const LEAST: u64 = 3400;
     const MOST: u64 = 65_536;
-    match speed.bps() / 8 / BURSTS_PER_SECOND {
+    match speed.map_or(MOST, |speed| speed.bps() / 8 / BURSTS_PER_SECOND) {
         bytes if bytes >= MOST * 3 / 4 => MOST as u32,
         bytes => bytes.max(LEAST) as u32,
     }
@@ -298,12 +298,12 @@ impl Interface {
         journal.update(|record| (record.mtu, record.chosen_mtu) = (mtu, chosen))
     }
 
-    /// Sizes bursts for the speed of paths, and for what the rails' NICs take at once. A size that
+    /// Sizes bursts for the speed of paths, if one is given, and for what the rails' NICs take at once. A size that
     /// the operator sets stays until ours changes.
     pub fn follow_bursts<'a>(
         &mut self,
         netlink: &Netlink,
-        speed: Rate,
+        speed: Option<Rate>,
         rails: impl Iterator<Item = &'a Link>,
     ) -> Result<()> {
         let limits = rails.map(|nic| nic.gso_max_size);

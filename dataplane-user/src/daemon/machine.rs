@@ -237,6 +237,8 @@ impl Machine {
         let Some(speed) = network.top_speed() else {
             return Ok(());
         };
+        // BBR's window grows with its bursts, and with short ones would not cover a far path.
+        let speed = (!network.has_far_paths()).then_some(speed);
         (self.interface).follow_bursts(&self.netlink, speed, self.rails.links())
     }
 

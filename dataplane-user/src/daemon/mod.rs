@@ -237,11 +237,10 @@ impl Daemon {
         let announced = written
             .announce
             .map(|guests| self.machine.announce_macs(&guests));
-        let sized = (!actions.peers.is_empty()).then(|| self.machine.size_bursts(network));
-        for error in [written.result]
+        let sized = self.machine.size_bursts(network);
+        for error in [written.result, sized]
             .into_iter()
             .chain(announced)
-            .chain(sized)
             .filter_map(Result::err)
         {
             self.history.complain(&error);

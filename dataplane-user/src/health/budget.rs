@@ -82,6 +82,7 @@ impl Periods {
 /// The periods in force, from a count of the peers that holds for a while.
 pub struct Budget {
     periods: Periods,
+    has_far_paths: bool,
     stale_at: Moment,
 }
 
@@ -103,14 +104,24 @@ impl Budget {
         let periods = Periods::new(census, local.probe_interval);
         // Only traffic changes the periods quickly, and counting a large cluster is not cheap.
         let is_calm = census.active_paths == 0 && periods.idle > Duration::from_secs(5);
+        let covered_us = local.tuning().covered_us;
         Self {
             periods,
+            has_far_paths: roster.proven().any(|peer| peer.skew_us() > covered_us),
             stale_at: now + TICK * if is_calm { 20 } else { 5 },
         }
     }
 
     pub fn periods(&self) -> &Periods {
         &self.periods
+    }
+
+    pub fn has_far_paths(&self) -> bool {
+        self.has_far_paths
+    }
+
+    pub fn expire(&mut self) {
+        self.stale_at = Moment::default();
     }
 
     pub fn is_stale(&self, now: Moment) -> bool {

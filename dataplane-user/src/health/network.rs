@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use braid_maps::wire::{self, Control, flag, kind};
-use braid_maps::{Drop, Lane, Mac, Sighting, VlanId};
+use braid_maps::{Drop, Lane, Mac, Rate, Sighting, VlanId};
 
 use super::actions::{Actions, Notes, PeerRoute};
 use super::beacons::Echo;
@@ -380,6 +380,7 @@ impl Network {
             }
             if !flips.is_empty() {
                 peer.assign_roles(local);
+                self.budget.expire();
             }
             notes.events.extend(events);
             flips.into_iter().for_each(|flip| prober.note_flip(flip));
@@ -455,13 +456,14 @@ impl Network {
     }
 
     /// The speed of the fastest path that there can be, or without peers that of the fastest rail.
-    pub fn top_speed(&self) -> Option<braid_maps::Rate> {
+    pub fn top_speed(&self) -> Option<Rate> {
         let ours = self.local.rails.iter().map(|rail| rail.info.speed).max()?;
-        Some(
-            self.roster
-                .top_speed()
-                .map_or(ours, |theirs| theirs.min(ours)),
-        )
+        Some((self.roster.top_speed()).map_or(ours, |theirs| theirs.min(ours)))
+    }
+
+    /// Whether some peer's paths differ so much in length that only a large window covers them.
+    pub fn has_far_paths(&self) -> bool {
+        self.budget.has_far_paths()
     }
 
     pub fn periods(&self) -> &Periods {

@@ -131,6 +131,16 @@ impl Peer {
         is_behind(1) && others.map(rtt_us).any(is_behind)
     }
 
+    /// How much longer the round trip of its furthest working path is than that of its nearest.
+    pub(super) fn skew_us(&self) -> f32 {
+        let known = self
+            .paths
+            .iter()
+            .filter(|it| it.is_up() && it.delay.is_known());
+        let rtts = known.map(|path| path.delay.base_us());
+        rtts.clone().fold(0.0, f32::max) - rtts.fold(f32::INFINITY, f32::min)
+    }
+
     /// Follows a change of this node's rails or config.
     pub(super) fn follow(&mut self, now: Moment, local: &Local, mtu_changed: bool) {
         let has_lane = |id: PathId| local.rail(id.rail)?.vlan(id.vlan);

@@ -1,6 +1,7 @@
 //! The interface as a device: what it shows, what can be set on it, and what outlives its repair.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use braid_lab::{Capture, Cluster, Fault, Host, Lab, Rate, Stream};
@@ -83,6 +84,13 @@ fn a_twin_that_is_taken_down_or_shrunk_is_repaired() -> Result<()> {
     stream.finish().map(drop)
 }
 
+fn wait_for_bursts(lab: &Lab, bytes: u32) -> Result<()> {
+    lab.wait_until(&format!("bursts of {bytes} bytes"), || {
+        let link = lab.host("n1").run("ip -details link show braid0")?;
+        Ok(link.contains(&format!("gso_max_size {bytes} ")))
+    })
+}
+
 #[test]
 fn bursts_are_sized_for_the_fastest_path_and_for_what_a_rail_takes() -> Result<()> {
     require!();
@@ -90,18 +98,23 @@ fn bursts_are_sized_for_the_fastest_path_and_for_what_a_rail_takes() -> Result<(
     let cluster = Cluster::new(2, 2).port_rate("n2", 1, slow);
     let lab = cluster.port_rate("n2", 2, slow).build(braid())?;
     let [a, b] = lab.first_hosts();
-    let wait_for = |bytes: u32| {
-        lab.wait_until(&format!("bursts of {bytes} bytes"), || {
-            Ok(a.run("ip -details link show braid0")?
-                .contains(&format!("gso_max_size {bytes} ")))
-        })
-    };
+    let wait_for = |bytes| wait_for_bursts(&lab, bytes);
     a.start()?;
     wait_for(65_536)?;
     b.start()?;
     wait_for(25_000)?;
     a.run("ip link set eth2 gso_max_size 16384")?;
     wait_for(16_384)
+}
+
+#[test]
+fn bursts_stay_long_on_slow_rails_while_one_of_them_is_far() -> Result<()> {
+    require!();
+    let cluster = Cluster::new(2, 2).rate(SLOW);
+    let lab = (cluster.delay("n1", 2, Duration::from_millis(5))).start(braid())?;
+    wait_for_bursts(&lab, 65_536)?;
+    lab.rail("n1", 2).fault(Fault::CarrierLoss)?;
+    wait_for_bursts(&lab, 12_500)
 }
 
 #[test]

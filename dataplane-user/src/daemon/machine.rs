@@ -14,7 +14,7 @@ use super::nic::Tools;
 use super::rails::Rails;
 use super::refit::{Refits, Trial};
 use super::routes::Routes;
-use super::stuck::Stuck;
+use super::stuck::{self, Stuck};
 use super::{now, teardown};
 use crate::config::{Config, Mode, RailSetup, Setup};
 use crate::control::Target;
@@ -327,10 +327,14 @@ impl Machine {
         owners
     }
 
-    /// Returns those that it has found.
-    pub fn reset_stuck_rails(&mut self, now: Moment, network: &Network) -> Vec<(u8, Event)> {
+    pub fn find_stuck_rails(&mut self, now: Moment, network: &Network) -> Vec<u8> {
         let paths_work = |rail| network.paths_work(rail);
         self.stuck.look(now, &self.netlink, &self.rails, paths_work)
+    }
+
+    pub fn free_stuck_rail(&self, number: u8) -> Option<Event> {
+        let rail = self.rails.iter().find(|rail| rail.number() == number)?;
+        stuck::free(&self.netlink, rail)
     }
 
     /// The journal as it would be with a rail or a VLAN drained, or no longer drained.

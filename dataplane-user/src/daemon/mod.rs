@@ -216,10 +216,12 @@ impl Daemon {
     }
 
     fn free_stuck_rails(&mut self, now: Moment) {
-        for (rail, event) in self.machine.reset_stuck_rails(now, &self.network) {
-            self.history.record(event);
+        for rail in self.machine.find_stuck_rails(now, &self.network) {
             let actions = self.network.note_stuck(now, rail);
             self.carry_out(actions);
+            if let Some(event) = self.machine.free_stuck_rail(rail) {
+                self.history.record(event);
+            }
         }
     }
 

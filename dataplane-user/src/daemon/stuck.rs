@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::rail::ManagedRail;
 use super::rails::Rails;
 use crate::health::Moment;
 use crate::os::{Link, Netlink, Queue};
@@ -34,7 +35,7 @@ struct Watch {
 }
 
 impl Stuck {
-    /// Returns the rails that have just been found stuck, each with an event that tells of it.
+    /// Returns the rails that have just been found stuck, for [`free`].
     /// `paths_work` is [`crate::health::Network::paths_work`].
     pub fn look(
         &mut self,
@@ -42,7 +43,7 @@ impl Stuck {
         netlink: &Netlink,
         rails: &Rails,
         paths_work: impl Fn(u8) -> [bool; 2],
-    ) -> Vec<(u8, Event)> {
+    ) -> Vec<u8> {
         let mut found = Vec::new();
         for rail in rails.iter() {
             let (number, Some(nic)) = (rail.number(), rail.nic()) else {
@@ -64,16 +65,7 @@ impl Stuck {
             if watch.looks >= LOOKS && !answers && has_other && (is_used || now >= watch.not_before)
             {
                 (watch.looks, watch.not_before) = (0, now + PAUSE);
-                let outcome = reset(netlink, &nic.link).map_or_else(
-                    |error| format!("{error:#}"),
-                    |()| "it was taken down and up, to free its queue".into(),
-                );
-                let event = Event {
-                    rail: Some(rail.name()),
-                    cause: format!("has stopped sending; {outcome}"),
-                    ..Event::default()
-                };
-                found.push((number, event));
+                found.push(number);
             }
         }
         found
@@ -91,6 +83,20 @@ impl Watch {
         let mut filled = self.queues.iter().filter(|it| it.backlog > 0).peekable();
         filled.peek().is_none() || filled.any(stands)
     }
+}
+
+/// Resets a rail's NIC, and returns the event that tells of it. Its paths must be down by then: it may
+/// pass a probe before it hangs again, and data would follow that.
+pub fn free(netlink: &Netlink, rail: &ManagedRail) -> Option<Event> {
+    let outcome = reset(netlink, &rail.nic()?.link).map_or_else(
+        |error| format!("{error:#}"),
+        |()| "it was taken down and up, to free its queue".into(),
+    );
+    Some(Event {
+        rail: Some(rail.name()),
+        cause: format!("has stopped sending; {outcome}"),
+        ..Event::default()
+    })
 }
 
 /// Leaves a NIC alone that has uses of its own, since going down costs it addresses and routes.

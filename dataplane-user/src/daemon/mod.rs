@@ -75,6 +75,8 @@ use crate::os::{Monitor, Netlink};
 
 /// How often the machine is compared with what it should be, besides on every notification.
 const RECONCILE_PERIOD: Duration = Duration::from_secs(1);
+/// In so many ticks a path shows that it is silent, or drops IP.
+const FIRST_CHECKS: u8 = 10;
 /// An announcement can be lost, or come before a port forwards.
 const ANNOUNCE_AGAIN: Duration = Duration::from_millis(300);
 
@@ -130,6 +132,9 @@ pub async fn run(node: &Node, source: Source) -> Result<()> {
     }
     notify(NotifyState::Ready);
 
+    // What an earlier daemon left is told to nobody before it has been checked.
+    let has_adopted = daemon.network.peers().next().is_some();
+    let mut mute_ticks = FIRST_CHECKS * u8::from(has_adopted);
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut watchdog = tokio::time::interval(Duration::from_secs(1));
@@ -141,11 +146,18 @@ pub async fn run(node: &Node, source: Source) -> Result<()> {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             _ = hangup.recv() => daemon.reload(None),
-            _ = ticks.tick() => daemon.tick(),
+            _ = ticks.tick() => {
+                daemon.tick();
+                mute_ticks = mute_ticks.saturating_sub(1);
+            }
             () = sleep_until(beacons) => daemon.beat(),
             _ = watchdog.tick() => notify(NotifyState::Watchdog),
             () = monitor.changed(daemon.machine.route_filter()) => daemon.repair(true),
-            Some(call) = calls.recv() => if daemon.answer(call).is_break() { break },
+            Some(call) = calls.recv(), if mute_ticks == 0 => {
+                if daemon.answer(call).is_break() {
+                    break;
+                }
+            }
             () = poll_fn(|context| daemon.machine.rails().poll_arrival(context)) => {}
             () = tokio::task::yield_now(), if has_more => {}
         }

@@ -105,3 +105,21 @@ fn protected_datagrams_arrive_once_through_a_bridge_that_trims_them() -> Result<
     a.braid("health")?;
     datagrams.finish_intact().map(drop)
 }
+
+#[test]
+fn a_daemon_that_takes_over_checks_the_paths_before_it_says_ok() -> Result<()> {
+    require!();
+    let lab = Cluster::new(2, 2).rate(SLOW).start(braid())?;
+    let [a, b] = lab.first_hosts();
+    b.stop()?;
+    a.kill()?;
+    lab.cables_of("n2").fault(Fault::Cut)?;
+    a.start()?;
+    let health = a.braid_command("health").output()?;
+    let line = String::from_utf8(health.stdout)?;
+    assert!(
+        line.contains("on no path") || line.contains("cannot reach"),
+        "{line}"
+    );
+    Ok(())
+}

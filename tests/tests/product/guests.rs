@@ -240,7 +240,8 @@ fn vlans_pass_to_peers_and_plain_hosts_with_their_tags_and_the_paths_own_is_refu
         ..frame(near.1, Mac::BROADCAST, 101)
     })?;
     let status = a.wait_for_status("a warning", |it| it.warns_of("sends in VLAN 101"))?;
-    assert_eq!(status.dropped("already_tagged"), 1);
+    // Once for each rail that speaks, and a pause of the machine can make both do that.
+    assert!((1..=2).contains(&status.dropped("already_tagged")));
     Ok(())
 }
 

@@ -228,14 +228,17 @@ fn node_exporter_and_tcpdump_see_both_directions() -> Result<()> {
         let counts = names.map(|name| exported(&machine, &format!("{name}_total")));
         counts.into_iter().sum::<Result<f64>>()
     };
-    let before = failures()?;
-    assert_streams(a, b, Tcp::default())?;
-    assert_streams(b, a, Tcp::default())?;
+    // A peer that announces its MAC does so by a frame that nobody takes, which counts as dropped.
+    lab.wait_until("streams that add no failure", || {
+        let before = failures()?;
+        assert_streams(a, b, Tcp::default())?;
+        assert_streams(b, a, Tcp::default())?;
+        Ok(failures()? == before)
+    })?;
     for name in ["transmit_bytes_total", "receive_bytes_total"] {
         assert!(exported(&machine, name)? > MEGABYTE as f64, "{name}");
     }
     assert_eq!(exported(&machine, "up")?, 1.0);
-    assert_eq!(failures()?, before);
 
     let _tcpdump = machine.spawn("tcpdump -Z root --immediate-mode -lni braid0 icmp")?;
     machine.wait_for("cat output", "listening on braid0")?;

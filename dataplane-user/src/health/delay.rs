@@ -11,6 +11,8 @@ pub struct Delay {
     /// The least of the samples in a row that were well above the base, and their number.
     higher: Micros,
     times_higher: u8,
+    /// The high byte of the least base before it was raised, or 0 if it never was.
+    least: u8,
 }
 
 /// From a microsecond to an hour, to three digits, in the 16 bits that every idle path can afford:
@@ -48,6 +50,15 @@ impl Delay {
         self.base.get()
     }
 
+    /// The least that the base has been, or up to an eighth more. Others' queues that never drain
+    /// raise the base, and not this.
+    pub fn least_us(&self) -> f32 {
+        match self.least {
+            0 => self.base_us(),
+            least => Micros([least, u8::MAX]).min(self.base).get(),
+        }
+    }
+
     pub fn smoothed_us(&self) -> f32 {
         self.smoothed.get()
     }
@@ -82,6 +93,7 @@ impl Delay {
             }
             self.times_higher += 1;
             if self.times_higher == Self::TO_RAISE {
+                self.least = Micros::new(self.least_us()).0[0].max(1);
                 (self.base, self.times_higher) = (self.base.max(self.higher), 0);
             }
         }
@@ -114,6 +126,15 @@ mod tests {
     fn a_path_counts_as_longer_after_several_slow_checks_in_a_row() {
         assert_eq!(base_after(Delay::TO_RAISE - 1, 0.0), 1.0);
         assert_eq!(base_after(Delay::TO_RAISE, 0.0), 20.0);
+    }
+
+    #[test]
+    fn the_least_round_trip_outlasts_a_base_that_keeps_rising() {
+        let mut delay = Delay::default();
+        for ms in [1, 20, 80] {
+            (0..Delay::TO_RAISE).for_each(|_| delay.record(Duration::from_millis(ms), 0.0));
+        }
+        assert!(delay.base_us() > 79e3 && (1e3..1.125e3).contains(&delay.least_us()));
     }
 
     #[test]

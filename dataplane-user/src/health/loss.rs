@@ -26,6 +26,8 @@ pub struct Loss {
     /// Probes in a row that have passed since the path was found lossy.
     clean: u16,
     strikes: u8,
+    /// Counts the trains that have lost a probe. It wraps.
+    pub spoiled: u8,
 }
 
 impl Loss {
@@ -34,6 +36,7 @@ impl Loss {
             ratio: LOSSY,
             clean: 0,
             strikes: STRIKES,
+            spoiled: 0,
         }
     }
 
@@ -65,6 +68,7 @@ impl Loss {
     pub fn record_train(&mut self, passed: u8) {
         let lost = TRAIN.saturating_sub(passed);
         self.ratio += (f32::from(lost) / f32::from(TRAIN) - self.ratio) / 64.0;
+        self.spoiled = self.spoiled.wrapping_add((lost != 0).into());
         self.clean = if lost == 0 {
             self.clean + u16::from(TRAIN)
         } else {

@@ -22,6 +22,9 @@ const PROBING_TICKS: usize = 40;
 const TICKS: usize = 48;
 const LEAST_PROBES: usize = 6;
 const MOST_PROBES: usize = 120;
+/// A congested path can lose all of a few probes. From this tick on, so many of those that have yet
+/// to answer get one more in each.
+const INSISTING: (usize, usize) = (16, 8);
 
 /// What a rail of 1 Gb/s carries for its full-size probes and its peers', which are as many.
 const PADDED_BYTES: f64 = 100e3;
@@ -130,6 +133,14 @@ impl Exam {
                 subject.trips.push(None);
             }
         }
+        let subjects = self.subjects.iter_mut().enumerate();
+        let is_unheard = |it: &Subject| tick >= INSISTING.0 && it.quota > 0 && it.answers() == 0;
+        let mut unheard = Vec::from_iter(subjects.filter(|(_, it)| is_unheard(it)));
+        unheard.sort_by_key(|(_, subject)| subject.trips.len());
+        for (place, subject) in unheard.into_iter().take(INSISTING.1) {
+            frames.push(subject.frame(place << 8 | subject.trips.len(), 0));
+            subject.trips.push(None);
+        }
         // After the small ones, which would otherwise wait behind them.
         for allowance in &mut self.rails {
             allowance.left += if tick <= PADDED_TICKS {
@@ -174,8 +185,8 @@ impl Exam {
     }
 
     /// The worst first, since a report may have to be cut short.
-    pub fn into_paths(self) -> Vec<PathReport> {
-        let probed = self.subjects.iter().map(Subject::report);
+    pub fn into_paths(self, network: &Network) -> Vec<PathReport> {
+        let probed = (self.subjects.iter()).map(|it| it.report(it.path.still_loses(network)));
         let mut paths: Vec<_> = probed
             .chain(self.hearsay.iter().map(Known::report))
             .collect();
@@ -233,7 +244,7 @@ impl Subject {
         Some((sent, lost))
     }
 
-    fn report(&self) -> PathReport {
+    fn report(&self, still_loses: bool) -> PathReport {
         let losses = self.losses();
         // Congestion and loss take large frames first.
         let is_calm = losses.is_some() && self.answers() == self.trips.len();
@@ -243,7 +254,7 @@ impl Subject {
             _ if self.answers() == 0 => Outcome::Dead,
             Outcome::Narrow if !self.is_whole => Outcome::Narrow,
             _ if !self.is_whole && self.padded_tries == PADDED_TRIES && is_calm => Outcome::Narrow,
-            Outcome::Lossy => Outcome::Lossy,
+            Outcome::Lossy if still_loses && losses.is_some() => Outcome::Lossy,
             _ if self.is_whole => Outcome::Whole,
             _ => Outcome::Passes,
         };
@@ -262,7 +273,7 @@ mod tests {
     use super::*;
 
     /// `.` is a prompt reply, `q` one that has queued, and `x` none. No full-size probe came back.
-    fn report(replies: &str) -> (Outcome, u8, u8) {
+    fn report(replies: &str, verdict: Outcome, still_loses: bool) -> (Outcome, u8, u8) {
         let trip = |reply| match reply {
             '.' => Some(50.0),
             'q' => Some(900.0),
@@ -276,9 +287,10 @@ mod tests {
                     vlan: None,
                     peer_rail: 0,
                 },
-                verdict: Outcome::Passes,
+                verdict,
                 mtu: 1500,
                 base_us: Some(40.0),
+                spoiled: None,
             },
             quota: replies.len(),
             trips: replies.chars().map(trip).collect(),
@@ -292,7 +304,7 @@ mod tests {
             sent,
             lost,
             ..
-        } = subject.report();
+        } = subject.report(still_loses);
         (outcome, sent, lost)
     }
 
@@ -308,7 +320,19 @@ mod tests {
             ("...xxxxx", (Passes, 2, 0)),
             ("xxxxxxxx", (Dead, 0, 0)),
         ] {
-            assert_eq!(report(replies), expected, "{replies}");
+            assert_eq!(report(replies, Passes, false), expected, "{replies}");
+        }
+    }
+
+    #[test]
+    fn a_verdict_of_loss_stands_only_while_a_path_without_queues_goes_on_losing() {
+        use Outcome::{Lossy, Passes};
+        for (replies, still_loses, expected) in [
+            ("...x....", true, Lossy),
+            ("...x....", false, Passes),
+            ("qqqxqqqq", true, Passes),
+        ] {
+            assert_eq!(report(replies, Lossy, still_loses).0, expected, "{replies}");
         }
     }
 }

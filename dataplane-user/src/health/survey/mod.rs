@@ -131,7 +131,7 @@ impl Surveyor {
         state: NodeState,
         neighbours: BTreeMap<u8, Neighbour>,
     ) {
-        let paths = self.exam.take().map(Exam::into_paths).unwrap_or_default();
+        let paths = (self.exam.take()).map_or(Vec::new(), |exam| exam.into_paths(network));
         let mut report = sample::own_report(network.local(), state, paths);
         for rail in &mut report.rails {
             rail.neighbour = neighbours.get(&rail.number).cloned();

@@ -18,6 +18,8 @@ pub struct Known {
     pub mtu: u16,
     /// Its round trip with no queue.
     pub base_us: Option<f32>,
+    /// [`Loss::spoiled`](crate::health::loss::Loss::spoiled), if lost data is all that the verdict rests on.
+    pub spoiled: Option<u8>,
 }
 
 impl Known {
@@ -32,6 +34,15 @@ impl Known {
             lost: 0,
         }
     }
+
+    /// Whether the daemon's probes since the draw bear its verdict of loss out. The data may have
+    /// been lost in a queue that has drained.
+    pub fn still_loses(&self, network: &Network) -> bool {
+        let peer = network.peer(self.peer);
+        let path = peer.and_then(|peer| peer.paths.iter().find(|path| path.id == self.id));
+        let loss = path.map(WatchedPath::loss).unwrap_or_default();
+        (self.spoiled).is_none_or(|before| loss.is_lossy() && loss.spoiled != before)
+    }
 }
 
 /// The paths to probe, and some of the others that are known to be bad.
@@ -45,7 +56,9 @@ pub fn draw(network: &Network, seed: u64) -> [Vec<Known>; 2] {
         .collect();
     fastrand::Rng::with_seed(seed).shuffle(&mut paths);
     let (probed, rest) = paths.split_at(paths.len().min(Report::PROBED_PATHS));
-    let bad = rest.iter().filter(|path| path.verdict != Outcome::Passes);
+    // Only probes can tell lost data from congestion.
+    let is_bad = |path: &&Known| path.verdict != Outcome::Passes && path.spoiled.is_none();
+    let bad = rest.iter().filter(is_bad);
     [
         probed.into(),
         bad.take(Report::KNOWN_PATHS).copied().collect(),
@@ -60,17 +73,19 @@ fn paths_to(network: &Network, peer: &Peer) -> Vec<Known> {
         .iter()
         .filter(|path| !peer.is_drained(local, path));
     let present = present.map(|path| {
-        let base_us = path.delay.is_known().then(|| path.delay.base_us());
-        (path.id, verdict(path, mtu), base_us)
+        let base_us = path.delay.is_known().then(|| path.delay.least_us());
+        let spoiled = (path.is_up() && path.loss().is_lossy()).then(|| path.loss().spoiled);
+        (path.id, verdict(path, mtu), base_us, spoiled)
     });
     let missing = peer.missing_paths(local, network.peers()).into_iter();
-    let missing = missing.map(|(id, verdict)| (id, verdict, None));
-    let known = |(id, verdict, base_us)| Known {
+    let missing = missing.map(|(id, verdict)| (id, verdict, None, None));
+    let known = |(id, verdict, base_us, spoiled)| Known {
         peer: peer.mac,
         id,
         verdict,
         mtu,
         base_us,
+        spoiled,
     };
     present.chain(missing).map(known).collect()
 }

@@ -8,9 +8,7 @@ pub struct Delay {
     smoothed: Micros,
     /// Without any queue.
     base: Micros,
-    /// The least of the samples in a row that were well above the base, and their number.
-    higher: Micros,
-    times_higher: u8,
+    higher: Streak,
     /// The high byte of the least base before it was raised, or 0 if it never was.
     least: u8,
 }
@@ -35,6 +33,31 @@ impl Micros {
             0 => 0.0,
             kept => f32::from_bits(Self::ONE + (u32::from(kept) << Self::DROPPED_BITS)),
         }
+    }
+}
+
+/// The least of the samples in a row that were well above the base, with their number in place of its
+/// last three bits.
+#[derive(Clone, Copy, Debug, Default)]
+struct Streak([u8; 2]);
+
+impl Streak {
+    const COUNT: u8 = 7;
+
+    fn count(self) -> u8 {
+        self.0[1] & Self::COUNT
+    }
+
+    fn least(self) -> Micros {
+        Micros([self.0[0], self.0[1] & !Self::COUNT])
+    }
+
+    fn add(&mut self, sample: Micros) {
+        let Micros([high, low]) = match self.count() {
+            0 => sample,
+            _ => sample.min(self.least()),
+        };
+        self.0 = [high, low & !Self::COUNT | (self.count() + 1)];
     }
 }
 
@@ -86,15 +109,12 @@ impl Delay {
         self.base = self.base.min(sample);
         let is_above = |usual_us: f32| sample_us >= usual_us * 1.25 + 100.0;
         if !is_above(self.base_us()) {
-            self.times_higher = 0;
+            self.higher = Streak::default();
         } else if is_above(queued_us) {
-            if self.times_higher == 0 || sample < self.higher {
-                self.higher = sample;
-            }
-            self.times_higher += 1;
-            if self.times_higher == Self::TO_RAISE {
+            self.higher.add(sample);
+            if self.higher.count() == Self::TO_RAISE {
                 self.least = Micros::new(self.least_us()).0[0].max(1);
-                (self.base, self.times_higher) = (self.base.max(self.higher), 0);
+                self.base = self.base.max(std::mem::take(&mut self.higher).least());
             }
         }
     }

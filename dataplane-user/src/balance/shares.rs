@@ -60,10 +60,10 @@ pub fn divide(tuning: &Tuning, mut paths: Vec<Weighed>) -> Vec<Share> {
     let mut plans: Vec<PathPlan> = (0..paths.len()).map(plan).collect();
     let prompt = (paths.iter().zip(&plans)).filter(|(_, it)| it.in_use && it.least_run == 0);
     let surplus = surplus_rails(prompt.map(|(it, _)| it.path).collect());
-    for plan in plans.iter_mut().filter(|it| surplus.contains(&it.id.rail)) {
-        plan.least_run = plan
-            .least_run
-            .max(tuning.surplus_run * u32::from(plan.in_use));
+    for plan in &mut plans {
+        if plan.in_use && surplus.contains(&plan.id.rail) {
+            plan.least_run = plan.least_run.max(tuning.surplus_run);
+        }
     }
     let carried = |plan: &PathPlan| f32::from(plan.in_use) * plan.rate.bps() as f32;
     let total = plans.iter().map(carried).sum::<f32>().max(1.0);

@@ -298,8 +298,8 @@ impl Interface {
         journal.update(|record| (record.mtu, record.chosen_mtu) = (mtu, chosen))
     }
 
-    /// Sizes bursts for the speed of paths, if one is given, and for what the rails' NICs take at once. A size that
-    /// the operator sets stays until ours changes.
+    /// Sizes bursts for the speed of paths, if one is given, and for what the rails' NICs take at
+    /// once. A size that the operator sets stays until ours changes.
     pub fn follow_bursts<'a>(
         &mut self,
         netlink: &Netlink,

@@ -22,9 +22,10 @@ const PROBING_TICKS: usize = 40;
 const TICKS: usize = 48;
 const LEAST_PROBES: usize = 6;
 const MOST_PROBES: usize = 120;
-/// A congested path can lose all of a few probes. From this tick on, so many of those that have yet
-/// to answer get one more in each.
-const INSISTING: (usize, usize) = (16, 8);
+/// A congested path can lose all of a few probes. From this tick on, ...
+const INSISTING_TICK: usize = 16;
+/// ... so many of those that have yet to answer get one more in each.
+const INSISTING_PATHS: usize = 8;
 
 /// What a rail of 1 Gb/s carries for its full-size probes and its peers', which are as many.
 const PADDED_BYTES: f64 = 100e3;
@@ -129,17 +130,15 @@ impl Exam {
             // The paths take their turns in different ticks.
             let due = (subject.quota * tick + 7 * place % PROBING_TICKS) / PROBING_TICKS;
             while subject.trips.len() < due {
-                frames.push(subject.frame(place << 8 | subject.trips.len(), 0));
-                subject.trips.push(None);
+                frames.push(subject.ask(place));
             }
         }
         let subjects = self.subjects.iter_mut().enumerate();
-        let is_unheard = |it: &Subject| tick >= INSISTING.0 && it.quota > 0 && it.answers() == 0;
+        let is_unheard = |it: &Subject| tick >= INSISTING_TICK && it.quota > 0 && it.answers() == 0;
         let mut unheard = Vec::from_iter(subjects.filter(|(_, it)| is_unheard(it)));
         unheard.sort_by_key(|(_, subject)| subject.trips.len());
-        for (place, subject) in unheard.into_iter().take(INSISTING.1) {
-            frames.push(subject.frame(place << 8 | subject.trips.len(), 0));
-            subject.trips.push(None);
+        for (place, subject) in unheard.into_iter().take(INSISTING_PATHS) {
+            frames.push(subject.ask(place));
         }
         // After the small ones, which would otherwise wait behind them.
         for allowance in &mut self.rails {
@@ -208,6 +207,13 @@ impl Subject {
             size,
             ..Frame::default()
         }
+    }
+
+    /// Its next small probe. `place` is its own among the subjects.
+    fn ask(&mut self, place: usize) -> Frame {
+        let frame = self.frame(place << 8 | self.trips.len(), 0);
+        self.trips.push(None);
+        frame
     }
 
     fn answers(&self) -> usize {

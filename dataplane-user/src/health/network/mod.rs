@@ -1,15 +1,15 @@
 //! All peers of one node. Each input goes to the owners that it concerns, and all that follows from
 //! it is returned.
 
+mod hearing;
+mod queries;
+
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
-use braid_maps::wire::{self, Control, flag, kind};
-use braid_maps::{Drop, Lane, Mac, Rate, Sighting, VlanId};
+use braid_maps::{Lane, Mac, Sighting};
 
-use super::actions::{Actions, Notes, PeerRoute};
-use super::beacons::Echo;
+use super::actions::{Actions, Notes};
 use super::budget::Budget;
 use super::greeter::{self, Greeter};
 use super::guests::{GuestTables, Guests};
@@ -17,19 +17,16 @@ use super::liveness::Cause;
 use super::loops::Loops;
 use super::path::CheckContext;
 use super::prober::Prober;
-use super::roster::{Greeting, Roster};
+use super::roster::Roster;
 use super::speakers::Speakers;
-use super::survey::Mail;
 use super::traffic::Traffic;
 use super::witnesses::Witnesses;
-use super::{Condition, Hello, Local, Moment, Peer, Periods, admission, report};
-use crate::forwarding::{Forwarding, PathId, PathReading};
+use super::{Local, Moment, Peer, report};
+use crate::forwarding::{Forwarding, PathReading};
 use crate::snapshot::{self, State};
 
 /// How often [`Network::tick`] is to be called.
 pub const TICK: Duration = Duration::from_millis(50);
-/// A frame of our own that comes back later than this is a replay.
-const LONGEST_ECHO: Duration = Duration::from_secs(30);
 
 /// A control frame, without its VLAN tag, and the rail that it came on.
 #[derive(Clone)]
@@ -207,10 +204,6 @@ impl Network {
         (self.speakers).beat(now, &self.local, peers_are_active, delivered, notes);
     }
 
-    pub fn speakers(&self) -> &Speakers {
-        &self.speakers
-    }
-
     /// What they are told takes effect at the next tick.
     pub fn witnesses(&mut self) -> &mut Witnesses {
         &mut self.speakers.witnesses
@@ -254,104 +247,6 @@ impl Network {
                 }
             }
         }
-    }
-
-    fn hear_all(&mut self, now: Moment, arrivals: &[Arrival], notes: &mut Notes) {
-        for arrival in arrivals {
-            let heard = self.hear(now, arrival, notes);
-            notes.refusals.extend(heard.err());
-        }
-    }
-
-    fn hear(&mut self, now: Moment, arrival: &Arrival, notes: &mut Notes) -> Result<(), Drop> {
-        let codec = &self.local.codec;
-        let (header, records) = codec.decode(&arrival.bytes)?;
-        let (to, from) = (header.ethernet.destination, header.ethernet.source);
-        let id = PathId {
-            rail: arrival.rail,
-            vlan: VlanId::new(header.vlan),
-            peer_rail: from.rail().ok_or(Drop::Malformed)?,
-        };
-        // A promiscuous NIC also shows us what a switch floods to others.
-        if to != wire::ALL_NODES && to != codec.mac.with_rail(id.rail)
-            || !self.local.can_send(id.rail, id.vlan)
-        {
-            return Ok(());
-        }
-        match header.kind {
-            _ if Mail::is_one(&header) => {
-                let sender = self.roster.get(from.node());
-                let mail = Mail::read(now, &self.local, sender, id, &header, records)?;
-                notes.mail.extend(mail);
-            }
-            kind::HELLO | kind::BEACON
-                if from.node() == codec.mac && header.epoch == codec.epoch =>
-            {
-                if now - (Moment { ns: header.sent_ns }) > LONGEST_ECHO {
-                    return Err(Drop::Replayed);
-                }
-                if id.rail == id.peer_rail && to == wire::ALL_NODES {
-                    (self.loops).hear_echo(now, id.lane(), Moment { ns: header.sent_ns });
-                }
-                self.speakers.hear_echo(now, Echo::new(id, &header));
-            }
-            kind::HELLO => {
-                let (hello, vlans) = Hello::decode(records)
-                    .filter(|(hello, _)| hello.rail(id.peer_rail).is_some())
-                    .ok_or(Drop::Malformed)?;
-                let greeting = Greeting {
-                    id,
-                    header: &header,
-                    hello,
-                    vlans,
-                };
-                if self.roster.hear(now, &self.local, greeting, notes)? {
-                    // Answers are spread out, so that a newcomer's socket holds them all.
-                    let spread_ms = self.roster.all().len() as u64 / 4 + 1;
-                    let wait = Duration::from_millis(u64::from(codec.epoch) % spread_ms);
-                    self.greeter.owe(from.node(), now + wait, false);
-                }
-                if let Some(peer) = self.roster.get(from.node())
-                    && peer.is_proven
-                    && peer.epoch == header.epoch
-                {
-                    let mail = Hello::mail(records);
-                    (self.guests).hear(now, &self.local, peer, header.sent_ns, &mail);
-                }
-            }
-            kind::REPLY if header.flags & flag::FROM_DAEMON != 0 => {
-                self.hear_reply(now, id, &header, notes)
-                    .ok_or(Drop::Replayed)?;
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// `None` unless it is a fresh reply to a probe of ours.
-    fn hear_reply(
-        &mut self,
-        now: Moment,
-        id: PathId,
-        reply: &Control,
-        notes: &mut Notes,
-    ) -> Option<()> {
-        let mac = reply.ethernet.source.node();
-        let is_ours = reply.probe_epoch == self.local.codec.epoch;
-        let peer = self.roster.get_mut(mac).filter(|_| is_ours)?;
-        let load = self.traffic.load(mac);
-        let context = CheckContext::new(now, self.budget.periods(), &self.local, peer, load);
-        let queued_us = load.map_or(0.0, |load| load.queued_us(&peer.paths, id));
-        let has_learned = peer.path_mut(id)?.hear(context, reply, queued_us)?;
-        peer.answered = now.into();
-        // Only a fresh reply shows that a new epoch is real, and not an old hello's.
-        let has_restarted = std::mem::replace(&mut peer.epoch, reply.epoch) != reply.epoch;
-        if has_restarted {
-            peer.stamp = peer.stamp.min(1);
-            self.greeter.owe(mac, now, true);
-        }
-        notes.touch(mac, has_learned || has_restarted);
-        Some(())
     }
 
     /// Runs the checks of the peers that were touched, and notes what has changed about them.
@@ -449,127 +344,6 @@ impl Network {
             &self.roster,
         );
         actions
-    }
-
-    pub fn local(&self) -> &Local {
-        &self.local
-    }
-
-    /// The speed of the fastest path that there can be, or without peers that of the fastest rail.
-    pub fn top_speed(&self) -> Option<Rate> {
-        let ours = self.local.rails.iter().map(|rail| rail.info.speed).max()?;
-        Some((self.roster.top_speed()).map_or(ours, |theirs| theirs.min(ours)))
-    }
-
-    /// Whether some peer's paths differ so much in length that only a large window covers them.
-    pub fn has_far_paths(&self) -> bool {
-        self.budget.has_far_paths()
-    }
-
-    pub fn periods(&self) -> &Periods {
-        self.budget.periods()
-    }
-
-    pub fn peers(&self) -> impl Iterator<Item = &Peer> + Clone {
-        self.roster.proven()
-    }
-
-    pub(super) fn peer(&self, mac: Mac) -> Option<&Peer> {
-        self.roster.get(mac).filter(|peer| peer.is_proven)
-    }
-
-    /// Every host route that the actions so far have asked for.
-    pub fn routes(&self) -> impl Iterator<Item = (IpAddr, PeerRoute)> {
-        self.peers().flat_map(Peer::routes)
-    }
-
-    /// A peer as status shows it. `readings` are by slot.
-    pub fn describe(&self, peer: &Peer, readings: &[Option<PathReading>]) -> snapshot::Peer {
-        let shares = self.traffic.shares(&self.local, peer);
-        let load = self.traffic.load(peer.mac);
-        peer.describe(&self.local, self.peers(), &shares, load, readings)
-    }
-
-    pub fn warnings(&self, now: Moment) -> Vec<String> {
-        let local = &self.local;
-        let mut warnings = self.roster.warnings(now, local, self.periods());
-        warnings.extend(self.guests.warnings(now));
-        warnings.extend(report::warnings::of_silence(self.peers()));
-        let protected = self.peers().filter(|_| local.protects);
-        warnings.extend(report::warnings::of_trimming(local, protected));
-        let looped = self.loops.lanes().iter();
-        warnings.extend(looped.map(|&lane| report::warnings::of_loop(local, lane)));
-        warnings
-    }
-
-    pub fn guests(&self) -> Vec<snapshot::Guest> {
-        self.guests.describe(&self.roster)
-    }
-
-    pub fn guest_bytes(&self) -> usize {
-        self.guests.bytes()
-    }
-
-    /// The rails, a bit for each, whose broadcasts are to be refused.
-    pub fn storms(&self) -> u16 {
-        self.loops.shunned(&self.local)
-    }
-
-    /// Why no path on a rail works, if more is known than that probes get no answer.
-    pub fn rail_trouble(&self, rail: u8) -> Option<&'static str> {
-        let paths = self.peers().flat_map(|peer| &peer.paths);
-        let mut paths = paths.filter(|path| path.id.rail == rail);
-        paths.find_map(|path| match path.liveness.down()? {
-            Cause::Stuck => Some("has carrier, but has stopped sending"),
-            Cause::DropsData => Some("its network passes probes but drops IP packets"),
-            Cause::Loop => Some("its network has a loop"),
-            _ => None,
-        })
-    }
-
-    /// Whether some path on a rail is up, and whether one has also answered its latest check.
-    pub fn paths_work(&self, rail: u8) -> [bool; 2] {
-        let paths = self.peers().flat_map(|peer| &peer.paths);
-        let mut up = paths.filter(|path| path.id.rail == rail && path.is_up());
-        [
-            up.clone().next().is_some(),
-            up.any(|path| path.liveness.is_sound()),
-        ]
-    }
-
-    /// A VLAN that a switch has never carried leaves no path to be down, so it shows only here.
-    pub fn unheard_vlans(&self, rail: u8) -> Vec<VlanId> {
-        admission::unheard_vlans(&self.local, self.peers(), rail)
-    }
-
-    /// Whether a rail lacks paths that it should have.
-    pub fn misses_paths(&self, rail: u8) -> bool {
-        let missing = |peer: &Peer| peer.missing_paths(&self.local, self.peers());
-        (self.peers().flat_map(missing)).any(|(id, _)| id.rail == rail)
-    }
-
-    /// The peer that would have no working path left if the node were as `local` says.
-    pub fn would_strand(&self, local: &Local) -> Option<String> {
-        let usable = |local: &Local, peer: &Peer| {
-            let mut paths = peer.paths.iter();
-            paths.any(|path| path.is_up() && !peer.is_drained(local, path))
-        };
-        let no_rail = local.rails.iter().all(|rail| {
-            rail.info.condition != Condition::Up || rail.vlans.iter().all(|vlan| vlan.drained)
-        });
-        let stranded = self
-            .peers()
-            .find(|peer| usable(&self.local, peer) && !usable(local, peer));
-        stranded
-            .map(Peer::name)
-            .or_else(|| no_rail.then(|| "the network".into()))
-    }
-
-    /// What the daemon spends on its peers, with the overhead of glibc's allocator.
-    pub fn bytes(&self) -> usize {
-        let sizes = self.roster.allocations().chain(self.traffic.allocations());
-        let chunk = |size: usize| (size + 8).next_multiple_of(16).max(32);
-        sizes.filter(|&size| size > 0).map(chunk).sum()
     }
 }
 

@@ -14,6 +14,7 @@
 mod address;
 mod atomic;
 mod blank;
+mod carriage;
 mod channels;
 mod classify;
 mod control;

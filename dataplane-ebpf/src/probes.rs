@@ -16,7 +16,7 @@ use crate::classify::SMALL;
 use crate::frame::{Frame, Note, Skb};
 use crate::peer::Peer;
 use crate::time::{Time, age};
-use crate::{address, atomic, blank, maps, overload, review, signature};
+use crate::{address, atomic, blank, carriage, maps, overload, review, signature};
 
 /// How often the daemon is reminded that a peer is in use.
 const REPORT_US: u32 = 500_000;
@@ -213,8 +213,14 @@ pub fn record(peer: &Peer, slot: u8, state: &LivePathState, reply: &Control, now
     state.waiting_us.set(waiting_us);
     smooth(&state.rtt_us, ((now.ns - sent.ns) / 1000) as u32);
     smooth(&state.transit_us, reply.received_us.wrapping_sub(sent.us()));
+    let (covered, missing) = (state.covered.get(), state.missing.get());
     if reply.flags & flag::COUNTED != 0 {
         count_loss(state, reply);
+    }
+    let sent_since = state.covered.get().wrapping_sub(covered).cast_signed();
+    let lost_since = state.missing.get().wrapping_sub(missing).cast_signed();
+    if carriage::record(state, sent_since, lost_since) {
+        review::prompt(peer.state);
     }
     state.answers.set(state.answers.get().wrapping_add(1));
 

@@ -5,8 +5,8 @@
 //! stay in the peer's state, which the first review makes.
 
 use braid_maps::{
-    BLOCK, BlockKey, Count, LivePathState, LiveState, NodeId, PathKey, Slots, State, Word, bit,
-    each_slot,
+    BLOCK, BlockKey, Count, LivePathState, LiveState, NodeId, PathKey, Rank, Slots, State, Word,
+    bit, each_slot,
 };
 
 use crate::maps;
@@ -110,6 +110,7 @@ fn judge(peer: &Peer, epoch: u32, now: Time) {
         was_quickest_us: state.quickest_us.get(),
         quickest_us: 0,
         silent: 0,
+        resting: 0,
         patience_us: 0,
         pause_us: LONGEST_PAUSE_US,
     };
@@ -125,6 +126,11 @@ fn judge(peer: &Peer, epoch: u32, now: Time) {
         ));
     });
     let held = if trusts_daemon() { peer.route.held } else { 0 };
+    // Congestion can make a path rest too, and is better than a last resort.
+    let shunned = held | peer.route.ranks[Rank::Drained.index()];
+    if peer.route.all & !(walk.silent | walk.resting | shunned) != 0 {
+        walk.silent |= walk.resting;
+    }
     if walk.silent & !state.silent.get() != 0 {
         core::hint::black_box(braid_raise_alarm(now.ns));
     }
@@ -158,6 +164,8 @@ struct Walk {
     /// This and the rest are what the walk has found so far.
     quickest_us: u32,
     silent: Slots,
+    /// See [`crate::carriage`].
+    resting: Slots,
     /// How long a burst may take to follow one that overtook it.
     patience_us: u32,
     /// How long it is until the next answer falls due.
@@ -193,6 +201,11 @@ extern "C" fn braid_judge(id: u64, slot: u32, key: u32, news: u32, walk: *mut Wa
     }
     if news & IS_STALE != 0 {
         state.waiting_us.set(0);
+        state.rest.set(0);
+    }
+
+    if state.rest.get() != 0 {
+        walk.resting |= own;
     }
 
     let (rtt_us, waiting_us) = (state.rtt_us.get(), state.waiting_us.get());
@@ -228,7 +241,6 @@ fn start(state: &LivePathState, key: PathKey, now_us: u32) {
         &state.tx_segments,
         &state.rx_segments,
         &state.waiting_us,
-        &state.answers,
         &state.rtt_us,
         &state.transit_us,
         &state.covered,
@@ -240,6 +252,9 @@ fn start(state: &LivePathState, key: PathKey, now_us: u32) {
     }
     state.tx_bytes.set(0);
     state.window.set(0);
+    state.answers.set(0);
+    state.futile.set(0);
+    state.rest.set(0);
     state.peer_generation.set(0);
     forget_nonces(state);
     state.generation.set(now_us);

@@ -55,7 +55,7 @@ pub struct PathPlan {
     pub least_run: u32,
 }
 
-/// The kernel's counters for one path. Those of 32 bits wrap.
+/// The kernel's counters for one path. Those of fewer than 64 bits wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PathReading {
     /// Changes whenever the counters start again. Readings of two generations have no difference
@@ -66,7 +66,7 @@ pub struct PathReading {
     pub rx_segments: u32,
     /// Whether a probe is unanswered.
     pub waiting: bool,
-    pub answers: u32,
+    pub answers: u16,
     /// Smoothed.
     pub rtt_us: u32,
     /// Smoothed time from our clock at sending to the peer's at arrival. The clocks are unrelated,

@@ -36,7 +36,7 @@ shared! {
         pub review_ns: u64,
         /// When the latest round of probes began.
         pub round_ns: u64,
-        /// The paths that are late with an answer which another path has given.
+        /// The paths that are late with an answer which another path has given, or that lose all data.
         pub silent: Slots,
         /// The paths that carry traffic.
         pub usable: Slots,
@@ -91,7 +91,11 @@ shared! {
         pub peer_generation: u16,
         /// When the oldest unanswered probe left, or 0.
         pub waiting_us: u32,
-        pub answers: u32,
+        pub answers: u16,
+        /// Replies in a row that told of data of which nothing had arrived.
+        pub futile: u8,
+        /// For how many more replies the path is skipped because of those.
+        pub rest: u8,
         /// Smoothed.
         pub rtt_us: u32,
         /// Smoothed time from our clock at sending to the peer's at arrival. The clocks are

@@ -74,7 +74,7 @@ fn difference(id: PathId, old: &PathReading, new: &PathReading) -> Sample {
             .max(under_way),
         covered: growth(|it| it.covered),
         lost: growth(|it| it.missing) as i32,
-        answers: growth(|it| it.answers),
+        answers: new.answers.wrapping_sub(old.answers).into(),
         is_waiting: new.waiting,
         rtt_us: new.rtt_us as f32,
         queue_us: None,

@@ -60,7 +60,7 @@ fn map_entries_keep_their_layout() {
         }
         PathState == 88 {
             key 0, generation 4, tx_bytes 8, tx_segments 16, rx_segments 20, finish 24, window 28,
-            peer_generation 30, waiting_us 32, answers 36, rtt_us 40, transit_us 44, covered 48,
+            peer_generation 30, waiting_us 32, answers 36, futile 38, rest 39, rtt_us 40, transit_us 44, covered 48,
             missing 52, head_start 56, reordered 60, kernel_probe 64, daemon_probe 72, reply 80
         }
         Window >= 1024 { seen 0 }

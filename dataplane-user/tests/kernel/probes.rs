@@ -294,6 +294,50 @@ fn a_path_that_answers_far_later_than_another_is_left() {
     });
 }
 
+/// Gives each reply's counts to the path of rail 1, and tells after each whether it carries stripes.
+fn is_striped_after(rig: &mut Rig, replies: impl IntoIterator<Item = [u32; 2]>) -> Vec<bool> {
+    let mut number = rig.state().sent_end / 1400;
+    let follow = |counts| {
+        rig.run(Ingress(1), &counted(rig.now_ns, 0, counts));
+        let rails = [(); 4].map(|()| {
+            number += 1;
+            rig.rail_for(&burst(number))
+        });
+        rails.contains(&1)
+    };
+    replies.into_iter().map(follow).collect()
+}
+
+#[test]
+fn a_path_that_loses_all_data_rests_for_longer_and_longer_until_some_arrives() {
+    with_rig(|rig| {
+        rig.rail_for(&burst(0));
+        let losing = [[10, 10], [20, 10], [30, 10], [40, 10]];
+        assert_eq!(is_striped_after(rig, losing), [true, true, true, false]);
+        for (sent, rounds) in [(40, 8), (50, 16)] {
+            let resting = is_striped_after(rig, vec![[sent, 10]; rounds]);
+            assert_eq!(resting.iter().position(|&it| it), Some(rounds - 1));
+            assert_eq!(is_striped_after(rig, [[sent + 10, 10]]), [false]);
+        }
+        let one_arrives = [[60, 11], [70, 11], [80, 11]];
+        assert_eq!(is_striped_after(rig, one_arrives), [true; 3]);
+    });
+}
+
+#[test]
+fn a_path_that_loses_all_data_does_not_rest_in_favour_of_a_drained_or_held_one() {
+    with_rig(|rig| {
+        let drained = changed(0, |path| path.rank = Rank::Drained);
+        for last_resort in [drained, changed(0, |path| path.held = true)] {
+            rig.reset();
+            rig.set_paths(&[last_resort, path(1, 0)]);
+            rig.rail_for(&burst(0));
+            let losing = (1..6).map(|round| [10 * round, 10]);
+            assert_eq!(is_striped_after(rig, losing), [true; 5]);
+        }
+    });
+}
+
 #[test]
 fn a_reply_goes_no_further() {
     with_rig(|rig| {

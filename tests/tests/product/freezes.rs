@@ -41,6 +41,23 @@ fn a_stream_outlives_a_hung_rail_a_switch_that_drops_ip_and_a_loop_and_each_is_n
 }
 
 #[test]
+fn a_stream_outlives_either_switch_that_drops_ip_without_daemons() -> Result<()> {
+    require!();
+    let lab = Cluster::new(2, 2).rate(SLOW).start(braid())?;
+    let [a, b] = lab.first_hosts();
+    let stream = Stream::start(a, b)?;
+    wait_until_striped(&lab, a)?;
+    a.stop()?;
+    b.stop()?;
+    for switch in ["sw1", "sw2"] {
+        lab.cables_of(switch).fault(Fault::DropIp)?;
+        stream.wait_for_more(8 * MEGABYTE)?;
+        lab.restore()?;
+    }
+    stream.finish().map(drop)
+}
+
+#[test]
 fn a_hung_nic_with_an_address_of_its_own_is_reported_and_left_up() -> Result<()> {
     require!();
     let lab = Cluster::new(2, 2).rate(SLOW).start(braid())?;

@@ -164,7 +164,7 @@ impl Cable {
             reading.rtt_us = smooth(reading.rtt_us, answer.returns);
             reading.transit_us = smooth(reading.transit_us, answer.arrived);
             (reading.covered, reading.missing) = (answer.covered, answer.missing);
-            reading.answers += 1;
+            reading.answers = reading.answers.wrapping_add(1);
         }
         reading.waiting = !self.answers.is_empty();
     }

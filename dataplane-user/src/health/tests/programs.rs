@@ -11,7 +11,7 @@ use crate::health::Counters;
 /// What a stream sends in a tick: 120 Mb/s.
 const SEGMENTS: f64 = 500.0;
 const SEGMENT_BYTES: u64 = 1500;
-const ROUNDS_OF_PROBES: u32 = 10;
+const ROUNDS_OF_PROBES: u16 = 10;
 const BASE_RTT_US: u32 = 50;
 
 /// What a path does to the frames that it is given.
@@ -62,7 +62,7 @@ impl Programs {
                 reading.tx_bytes += u64::from(segments) * SEGMENT_BYTES;
                 reading.tx_segments += segments;
                 reading.covered = reading.tx_segments;
-                reading.answers += ROUNDS_OF_PROBES;
+                reading.answers = reading.answers.wrapping_add(ROUNDS_OF_PROBES);
                 reading.rtt_us = BASE_RTT_US + queue_us;
                 reading.transit_us = BASE_RTT_US / 2 + queue_us;
             }

@@ -68,15 +68,25 @@ impl AsFd for Capture {
 impl Capture {
     /// Captures what the device receives, before TC programs and faults see it.
     pub fn incoming(namespace: &Namespace, device: &str) -> Result<Self> {
-        Self::open(namespace, device, true)
+        Self::open(namespace, device, libc::ETH_P_ALL as u16, true)
     }
 
     /// Captures what the device sends too.
     pub fn both_ways(namespace: &Namespace, device: &str) -> Result<Self> {
-        Self::open(namespace, device, false)
+        Self::open(namespace, device, libc::ETH_P_ALL as u16, false)
     }
 
-    fn open(namespace: &Namespace, device: &str, incoming_only: bool) -> Result<Self> {
+    /// Takes the frames of one ethertype as its protocol would, so the device counts none as dropped.
+    pub fn as_protocol(namespace: &Namespace, device: &str, ethertype: u16) -> Result<Self> {
+        Self::open(namespace, device, ethertype, true)
+    }
+
+    fn open(
+        namespace: &Namespace,
+        device: &str,
+        ethertype: u16,
+        incoming_only: bool,
+    ) -> Result<Self> {
         let (socket, index) = namespace.enter(|| {
             let index = if_nametoindex(device).with_context(|| format!("no device {device}"))?;
             Ok((Socket::new(Domain::PACKET, Type::RAW, None)?, index))
@@ -88,7 +98,7 @@ impl Capture {
         // SAFETY: a sockaddr_ll is plain data, for which zeros are valid.
         let mut address: libc::sockaddr_ll = unsafe { mem::zeroed() };
         address.sll_family = libc::AF_PACKET as _;
-        address.sll_protocol = (libc::ETH_P_ALL as u16).to_be();
+        address.sll_protocol = ethertype.to_be();
         address.sll_ifindex = index.cast_signed();
         let (fd, length) = (capture.0.as_raw_fd(), size_of_val(&address) as _);
         // SAFETY: the address has the length given.

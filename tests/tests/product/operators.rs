@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use braid_lab::{Cluster, Fault, Lab, Process, Tcp};
+use braid_lab::{Capture, Cluster, Fault, Lab, Process, Tcp};
 use braid_tests::{assert_in_guest, braid, require};
 
 use crate::checks::{
@@ -228,13 +228,12 @@ fn node_exporter_and_tcpdump_see_both_directions() -> Result<()> {
         let counts = names.map(|name| exported(&machine, &format!("{name}_total")));
         counts.into_iter().sum::<Result<f64>>()
     };
-    // A peer that announces its MAC does so by a frame that nobody takes, which counts as dropped.
-    lab.wait_until("streams that add no failure", || {
-        let before = failures()?;
-        assert_streams(a, b, Tcp::default())?;
-        assert_streams(b, a, Tcp::default())?;
-        Ok(failures()? == before)
-    })?;
+    // A peer announces its MAC by reverse ARP, which counts as dropped unless somebody takes it.
+    let _announcements = Capture::as_protocol(a, "braid0", 0x8035)?;
+    let before = failures()?;
+    assert_streams(a, b, Tcp::default())?;
+    assert_streams(b, a, Tcp::default())?;
+    assert_eq!(failures()?, before);
     for name in ["transmit_bytes_total", "receive_bytes_total"] {
         assert!(exported(&machine, name)? > MEGABYTE as f64, "{name}");
     }

@@ -208,6 +208,11 @@ impl WatchedPath {
         self.liveness.down() == Some(Cause::New)
     }
 
+    /// How long a reply may take, to judge by the earlier ones.
+    pub fn patience(&self) -> Duration {
+        self.delay.smoothed() * 4
+    }
+
     pub fn due(&self) -> Moment {
         self.due.get()
     }
@@ -290,7 +295,7 @@ impl WatchedPath {
             passed: 0,
         };
         self.inquire(|inquiry| inquiry.check = Some(check));
-        self.due = (now + periods.timeout.max(self.delay.smoothed() * 4)).into();
+        self.due = (now + periods.timeout.max(self.patience())).into();
         let PathId {
             rail,
             vlan,

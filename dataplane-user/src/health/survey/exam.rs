@@ -185,7 +185,11 @@ impl Exam {
 
     /// The worst first, since a report may have to be cut short.
     pub fn into_paths(self, network: &Network) -> Vec<PathReport> {
-        let probed = (self.subjects.iter()).map(|it| it.report(it.path.still_loses(network)));
+        // Silence is no evidence where the replies may still be on their way.
+        let wait = TICK * (TICKS - PROBING_TICKS) as u32;
+        let is_settled = |it: &&Subject| it.answers() > 0 || !it.path.is_slower_than(wait, network);
+        let probed = self.subjects.iter().filter(is_settled);
+        let probed = probed.map(|it| it.report(it.path.still_loses(network)));
         let mut paths: Vec<_> = probed
             .chain(self.hearsay.iter().map(Known::report))
             .collect();

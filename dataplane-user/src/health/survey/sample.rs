@@ -1,5 +1,7 @@
 //! What a report takes from the node's standing knowledge: its rails, and which paths it tells of.
 
+use std::time::Duration;
+
 use braid_diagnosis::{NodeState, Outcome, PathReport, RailReport, Report};
 use braid_maps::{Mac, VlanId};
 
@@ -38,10 +40,18 @@ impl Known {
     /// Whether the daemon's probes since the draw bear its verdict of loss out. The data may have
     /// been lost in a queue that has drained.
     pub fn still_loses(&self, network: &Network) -> bool {
-        let peer = network.peer(self.peer);
-        let path = peer.and_then(|peer| peer.paths.iter().find(|path| path.id == self.id));
-        let loss = path.map(WatchedPath::loss).unwrap_or_default();
+        let loss = self.now(network).map(WatchedPath::loss).unwrap_or_default();
         (self.spoiled).is_none_or(|before| loss.is_lossy() && loss.spoiled != before)
+    }
+
+    /// Whether the path is up, behind queues so long that a reply may take more than `wait`.
+    pub fn is_slower_than(&self, wait: Duration, network: &Network) -> bool {
+        (self.now(network)).is_some_and(|path| path.is_up() && path.patience() > wait)
+    }
+
+    fn now<'a>(&self, network: &'a Network) -> Option<&'a WatchedPath> {
+        let paths = &network.peer(self.peer)?.paths;
+        paths.iter().find(|path| path.id == self.id)
     }
 }
 

@@ -362,6 +362,24 @@ fn a_peer_has_a_spare_exactly_if_no_single_part_of_the_wiring_parts_it() {
 }
 
 #[test]
+fn a_path_whose_replies_come_too_late_for_a_survey_is_cut_only_once_it_is_down() {
+    let wiring = Wiring {
+        nodes: vec![vec![0, 1]; 3],
+        trunks: Vec::new(),
+        dead: None,
+    };
+    let mut bench = Bench::new(wiring, None);
+    let peers = bench.network.roster_mut().all_mut();
+    for path in peers.flat_map(|peer| &mut peer.paths) {
+        path.delay.follow(2e6);
+    }
+    bench.wiring.dead = Some(Part::Switch(1));
+    assert_eq!(bench.suspects(), [""; 0]);
+    bench.run(2000, Vec::new());
+    assert_ne!(bench.suspects(), [""; 0]);
+}
+
+#[test]
 fn surveys_stay_within_their_budget_however_often_they_are_asked_for() {
     for (demand, most_bps) in [(Demand::Survey, 0.9e6), (Demand::Watch, 0.1e6)] {
         let wiring = Wiring {

@@ -78,12 +78,10 @@ fn run(bench: &mut Bench) -> Result<()> {
 fn unequal(case: &mut Case, library: Library, kernel: Kernel, ratio: u32, goal: f64) -> Result<()> {
     let percents = [ratio, 1].map(|parts| PERCENT * parts / (ratio + 1));
     let job = Job::new(case, Cluster::new(2, 2), library, kernel, &percents)?;
-    let predicted = job.measure()?;
     job.plan("alone", "--exclude n2")?;
     job.plan("even", "")?;
 
-    let [split, alone] =
-        case.side_by_side(["split", "alone"], |plan| job.run(plan, kernel.steps))?;
+    let (predicted, [split, alone]) = job.split_beside(case, "alone")?;
     ensure!(
         split.0[0].checksum == alone.0[0].checksum,
         "the split changed the result"
@@ -100,7 +98,7 @@ fn unequal(case: &mut Case, library: Library, kernel: Kernel, ratio: u32, goal: 
     case.report(rate("split evenly", &even));
     case.report(rate("the fast node alone", &alone));
     job.report_blocks(case)?;
-    job.report_prediction(case, predicted, split.median());
+    job.report_prediction(case, &predicted, &split);
     Ok(())
 }
 
@@ -109,16 +107,15 @@ fn slow_link(case: &mut Case, library: Library) -> Result<()> {
     let cluster = Cluster::new(3, 1).port_rate("n3", 1, Rate::from_mbps(1));
     let kernel = Kernel { steps: 24, ..BRISK };
     let job = Job::new(case, cluster, library, kernel, &[PERCENT / 3; 3])?;
-    let predicted = job.measure()?;
-    job.plan("all", "--speeds speeds")?;
-    let [chosen, all] = case.side_by_side(["split", "all"], |plan| job.run(plan, kernel.steps))?;
+    job.plan("all", "")?;
+    let (predicted, [chosen, all]) = job.split_beside(case, "all")?;
     let [chosen, all] = [chosen, all].map(|runs| runs.map(|run| run.rate));
 
     let nodes = job.blocks("split")?.len() as f64;
     case.report(Figure::new("nodes chosen of 3", nodes, "").target(Target::Below(3.0)));
     let rate = Figure::new("on the chosen nodes", &chosen, "items/s");
     case.report(rate.beside("all three", &all).target(Target::Above(1.0)));
-    job.report_prediction(case, predicted, chosen.median());
+    job.report_prediction(case, &predicted, &chosen);
     Ok(())
 }
 
@@ -192,6 +189,19 @@ impl Job {
         json["predicted_seconds"].as_f64().context("no prediction")
     }
 
+    /// In each round measures the nodes, runs the split that follows, and runs the plan `other`.
+    /// Returns the predicted seconds, and the runs of both.
+    fn split_beside(&self, case: &Case, other: &str) -> Result<(Samples<f64>, [Samples<Run>; 2])> {
+        let mut predicted = Samples(Vec::new());
+        let runs = case.side_by_side(["split", other], |&plan| {
+            if plan == "split" {
+                predicted.0.push(self.measure()?);
+            }
+            self.run(plan, self.kernel.steps)
+        })?;
+        Ok((predicted, runs))
+    }
+
     fn blocks(&self, plan: &str) -> Result<Vec<f64>> {
         let blocks = fs::read_to_string(self.site.file(&format!("{plan}.blocks")))?;
         Ok(blocks.lines().map(str::parse).collect::<Result<_, _>>()?)
@@ -218,10 +228,18 @@ impl Job {
         Ok(())
     }
 
-    fn report_prediction(&self, case: &mut Case, predicted: f64, rate: f64) {
-        let seconds = (self.kernel.items * self.kernel.steps) as f64 / rate;
-        case.report(Figure::new("predicted", predicted, "s").beside("measured", seconds));
-        let error = Figure::new("its error", 100.0 * (predicted / seconds - 1.0).abs(), "%");
-        case.report(error.target(Target::AtMost(10.0)));
+    /// Errors of opposite signs do not cancel.
+    fn report_prediction(&self, case: &mut Case, predicted: &Samples<f64>, rates: &Samples<f64>) {
+        let seconds = rates.map(|rate| (self.kernel.items * self.kernel.steps) as f64 / rate);
+        case.report(Figure::new("predicted", predicted, "s").beside("measured", &seconds));
+        let error =
+            |(predicted, measured): (&f64, &f64)| 100.0 * (predicted / measured - 1.0).abs();
+        let errors = Samples(predicted.0.iter().zip(&seconds.0).map(error).collect());
+        case.report(Figure::new("its error", &errors, "%").target(Target::AtMost(10.0)));
+        case.report(Figure::new(
+            "in the worst round",
+            errors.percentile(100),
+            "%",
+        ));
     }
 }

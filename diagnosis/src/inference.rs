@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use braid_maps::VlanId;
 use braid_plan::NodePlan;
+use foldhash::fast::RandomState;
 
 use crate::likelihood::{self, CONVINCING, Tally};
 use crate::model::{Model, Path, Rail};
@@ -191,7 +192,7 @@ impl<'a> Inference<'a> {
         let mut whole: Vec<_> = self.ways.parts.iter().map(has_answered).collect();
         let silent = self.paths(Outcome::is_silent);
         let in_doubt = BTreeSet::from_iter(silent.map(|(path, _)| path.vlan));
-        let mut vlans = HashSet::new();
+        let mut vlans = HashSet::default();
         for (path, way) in self.paths(Outcome::answers) {
             way.iter().for_each(|&part| whole[part] = true);
             if in_doubt.contains(&path.vlan) {
@@ -316,7 +317,7 @@ struct Working {
     /// By part.
     whole: Vec<bool>,
     /// In the VLANs that have silent paths.
-    vlans: HashSet<(PartId, Option<VlanId>)>,
+    vlans: HashSet<(PartId, Option<VlanId>), RandomState>,
 }
 
 impl Working {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use braid_maps::VlanId;
 use braid_plan::Hop;
+use foldhash::fast::RandomState;
 
 use crate::model::{Model, Path};
 
@@ -28,7 +29,8 @@ pub type PartId = usize;
 #[derive(Default)]
 pub struct Ways {
     pub parts: Vec<Part>,
-    ids: HashMap<Part, PartId>,
+    /// Asked for every part of every path, so its hash decides the time of a diagnosis.
+    ids: HashMap<Part, PartId, RandomState>,
     /// The parts of all paths, one path after the other.
     crossed: Vec<PartId>,
     ends: Vec<usize>,

@@ -90,6 +90,11 @@ impl Liveness {
         self.misses >= MISSES_TO_DOUBT
     }
 
+    /// How many probes an outage has cost so far, once it counts as one.
+    pub fn outage(&self) -> Option<u8> {
+        Some(self.misses).filter(|&misses| misses >= MISSES_TO_FLAP)
+    }
+
     pub fn since(&self) -> Moment {
         self.since.get()
     }

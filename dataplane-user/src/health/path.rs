@@ -213,6 +213,13 @@ impl WatchedPath {
         self.delay.smoothed() * 4
     }
 
+    /// Whether it is up only because long queues hold back the verdict.
+    pub fn is_overdue(&self) -> bool {
+        const LONGEST_SILENCE: Duration = Duration::from_millis(500);
+        let is_long = |misses| self.patience() * u32::from(misses) >= LONGEST_SILENCE;
+        self.is_up() && self.liveness.outage().is_some_and(is_long)
+    }
+
     pub fn due(&self) -> Moment {
         self.due.get()
     }

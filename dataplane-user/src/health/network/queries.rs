@@ -59,7 +59,7 @@ impl Network {
         let local = &self.local;
         let mut warnings = self.roster.warnings(now, local, self.periods());
         warnings.extend(self.guests.warnings(now));
-        warnings.extend(report::warnings::of_silence(self.peers()));
+        warnings.extend(report::warnings::of_silence(local, self.peers()));
         let protected = self.peers().filter(|_| local.protects);
         warnings.extend(report::warnings::of_trimming(local, protected));
         let looped = self.loops.lanes().iter();

@@ -56,17 +56,19 @@ pub fn of_peers<'a>(
     [crowded.map(too_many_paths), unplanned.map(plan_again)]
 }
 
-/// The first peer that has just stopped answering. Behind long queues, its paths take over a second
-/// to be found down.
-pub fn of_silence<'a>(mut peers: impl Iterator<Item = &'a Peer>) -> Option<String> {
-    let is_silent = |peer: &&Peer| {
+/// The first peer or path that has just stopped answering. Behind long queues, a path takes over a
+/// second to be found down.
+pub fn of_silence<'a>(local: &Local, mut peers: impl Iterator<Item = &'a Peer>) -> Option<String> {
+    peers.find_map(|peer| {
         let mut up = peer.paths.iter().filter(|path| path.is_up());
-        peer.is_reachable() && up.all(|path| path.liveness.is_in_doubt())
-    };
-    let name = peers.find(is_silent)?.name();
-    Some(format!(
-        "peer {name:?} has answered the latest probes on no path"
-    ))
+        let what = if peer.is_reachable() && up.clone().all(|path| path.liveness.is_in_doubt()) {
+            "answered the latest probes on no path".into()
+        } else {
+            let rail = super::rail_name(local, up.find(|path| path.is_overdue())?.id);
+            format!("stopped answering probes from {rail}")
+        };
+        Some(format!("peer {:?} has {what}", peer.name()))
+    })
 }
 
 /// The first path on which packets cannot be protected.

@@ -106,3 +106,17 @@ fn a_peer_that_falls_silent_in_the_midst_of_traffic_shows_within_a_second() {
         world.within(SECOND * 9 / 10, shows);
     }
 }
+
+#[test]
+fn one_path_that_falls_silent_behind_long_queues_shows_within_a_second() {
+    for ticks in (0..20).step_by(3) {
+        let mut world = streaming();
+        world.nodes[1].queues_us[..2].fill(45_000);
+        world.run(SECOND + TICK * ticks);
+        assert_eq!(world.nodes[0].warnings(), "");
+        world.nodes[0].is_busy = false;
+        world.set_cut(1, 0, true);
+        let is_doubted = |world: &World| world.nodes[0].warnings().contains("stopped answering");
+        world.within(SECOND * 9 / 10, is_doubted);
+    }
+}

@@ -260,9 +260,10 @@ impl Lab {
         crate::wait_until(what, holds).with_context(|| self.report())
     }
 
-    /// The status and log of the first few nodes, to explain a failure.
+    /// The switches' drops, and the status and log of the first few nodes, to explain a failure.
     pub fn report(&self) -> String {
-        self.nodes().take(4).fold(String::new(), |mut text, node| {
+        let drops = format!("--- switches' drops: {:?}\n", self.switches().queue_drops());
+        self.nodes().take(4).fold(drops, |mut text, node| {
             _ = writeln!(text, "{}", node.report());
             text
         })

@@ -158,6 +158,12 @@ impl Namespace {
         Ok(serde_json::from_str::<Value>(&links)?[0].take())
     }
 
+    /// How many packets the qdiscs of all devices have dropped.
+    pub fn queue_drops(&self) -> Result<u64> {
+        let qdiscs: Vec<Value> = serde_json::from_str(&self.run("tc -j -s qdisc")?)?;
+        Ok(qdiscs.iter().filter_map(|it| it["drops"].as_u64()).sum())
+    }
+
     pub fn mac(&self, device: &str) -> Result<Mac> {
         Ok(serde_json::from_value(
             self.link(device)?["address"].take(),

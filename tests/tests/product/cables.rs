@@ -61,13 +61,7 @@ fn tcp_is_held_back_by_its_own_queue_and_not_by_a_switch() -> Result<()> {
         let [a, b] = lab.first_hosts();
         let stream = Stream::start_with(a, b, tcp)?;
         stream.wait_for_more(8 * MEGABYTE)?;
-        let mut dropped = [0; 2];
-        for (count, place) in dropped.iter_mut().zip([a, lab.switches()]) {
-            let qdiscs: Vec<serde_json::Value> =
-                serde_json::from_str(&place.run("tc -j -s qdisc")?)?;
-            *count = qdiscs.iter().filter_map(|it| it["drops"].as_u64()).sum();
-        }
-        anyhow::Ok(dropped.map(|count| count > 0))
+        anyhow::Ok([a.queue_drops()? > 0, lab.switches().queue_drops()? > 0])
     };
     assert_eq!(drops(cluster())?, [false, false]);
     // The port holds more than TCP would leave in its host's queue.

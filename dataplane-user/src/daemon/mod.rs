@@ -214,10 +214,11 @@ impl Daemon {
         self.watch_plain_hosts(now());
         let arrivals = self.machine.rails().receive().arrivals;
         let now = now();
+        // Before this tick's probes go out: no NIC has finished with a frame that it was just given.
+        self.free_stuck_rails(now);
         let actions = self.network.tick(now, &arrivals, &mut self.kernel);
         self.carry_out(actions);
         self.survey(now);
-        self.free_stuck_rails(now);
         self.kernel.retire_idle(now);
         self.finish_commands(now);
         if self.machine.take_turns(now, &self.network) || now >= self.next_reconcile {

@@ -16,7 +16,7 @@ use crate::os::{Link, Netlink, Queue};
 use crate::snapshot::Event;
 
 /// Looks in a row at which nothing has moved. They are counted, so that a pause of ours resets no NIC.
-const LOOKS: u8 = 4;
+const LOOKS: u8 = 3;
 /// Before a NIC that has carried nothing since its reset gets another.
 const PAUSE: Duration = Duration::from_secs(60);
 

@@ -12,7 +12,7 @@ use braid_maps::wire::{flag, kind};
 use braid_maps::{Mac, NodeId, Rate};
 
 use super::letter::{EXAM, Reply};
-use super::sample::{self, Known};
+use super::sample::{self, Known, Loses};
 use crate::forwarding::PathId;
 use crate::health::{Frame, Moment, Network, TICK};
 
@@ -254,17 +254,20 @@ impl Subject {
         Some((sent, lost))
     }
 
-    fn report(&self, still_loses: bool) -> PathReport {
+    fn report(&self, still_loses: Loses) -> PathReport {
         let losses = self.losses();
+        let is_complete = self.answers() == self.trips.len();
         // Congestion and loss take large frames first.
-        let is_calm = losses.is_some() && self.answers() == self.trips.len();
+        let is_calm = losses.is_some() && is_complete;
         let outcome = match self.path.verdict {
             Outcome::Looped => Outcome::Looped,
             verdict if self.answers() == 0 && verdict.is_silent() => verdict,
             _ if self.answers() == 0 => Outcome::Dead,
             Outcome::Narrow if !self.is_whole => Outcome::Narrow,
             _ if !self.is_whole && self.padded_tries == PADDED_TRIES && is_calm => Outcome::Narrow,
-            Outcome::Lossy if still_loses && losses.is_some() => Outcome::Lossy,
+            Outcome::Lossy if still_loses != Loses::Nothing && losses.is_some() => Outcome::Lossy,
+            // No queue drops every probe in IP and none of the others.
+            Outcome::Lossy if still_loses == Loses::AllIp && is_complete => Outcome::Lossy,
             _ if self.is_whole => Outcome::Whole,
             _ => Outcome::Passes,
         };
@@ -283,7 +286,7 @@ mod tests {
     use super::*;
 
     /// `.` is a prompt reply, `q` one that has queued, and `x` none. No full-size probe came back.
-    fn report(replies: &str, verdict: Outcome, still_loses: bool) -> (Outcome, u8, u8) {
+    fn report(replies: &str, verdict: Outcome, still_loses: Loses) -> (Outcome, u8, u8) {
         let trip = |reply| match reply {
             '.' => Some(50.0),
             'q' => Some(900.0),
@@ -330,17 +333,24 @@ mod tests {
             ("...xxxxx", (Passes, 2, 0)),
             ("xxxxxxxx", (Dead, 0, 0)),
         ] {
-            assert_eq!(report(replies, Passes, false), expected, "{replies}");
+            assert_eq!(
+                report(replies, Passes, Loses::Nothing),
+                expected,
+                "{replies}"
+            );
         }
     }
 
     #[test]
-    fn a_verdict_of_loss_stands_only_while_a_path_without_queues_goes_on_losing() {
+    fn a_verdict_of_loss_stands_only_while_a_path_loses_more_than_queues_explain() {
         use Outcome::{Lossy, Passes};
         for (replies, still_loses, expected) in [
-            ("...x....", true, Lossy),
-            ("...x....", false, Passes),
-            ("qqqxqqqq", true, Passes),
+            ("...x....", Loses::Frames, Lossy),
+            ("...x....", Loses::Nothing, Passes),
+            ("qqqxqqqq", Loses::Frames, Passes),
+            ("qqqqqqqq", Loses::Frames, Passes),
+            ("qqqxqqqq", Loses::AllIp, Passes),
+            ("qqqqqqqq", Loses::AllIp, Lossy),
         ] {
             assert_eq!(report(replies, Lossy, still_loses).0, expected, "{replies}");
         }

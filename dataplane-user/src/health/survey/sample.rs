@@ -24,6 +24,14 @@ pub struct Known {
     pub spoiled: Option<u8>,
 }
 
+/// What the daemon makes of a lossy path at the end of an exam.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Loses {
+    Nothing,
+    Frames,
+    AllIp,
+}
+
 impl Known {
     pub fn report(&self) -> PathReport {
         PathReport {
@@ -39,9 +47,16 @@ impl Known {
 
     /// Whether the daemon's probes since the draw bear its verdict of loss out. The data may have
     /// been lost in a queue that has drained.
-    pub fn still_loses(&self, network: &Network) -> bool {
-        let loss = self.now(network).map(WatchedPath::loss).unwrap_or_default();
-        (self.spoiled).is_none_or(|before| loss.is_lossy() && loss.spoiled != before)
+    pub fn still_loses(&self, network: &Network) -> Loses {
+        let path = self.now(network);
+        let loss = path.map(WatchedPath::loss).unwrap_or_default();
+        if path.is_some_and(|path| path.liveness.down() == Some(Cause::DropsData)) {
+            Loses::AllIp
+        } else if (self.spoiled).is_none_or(|before| loss.is_lossy() && loss.spoiled != before) {
+            Loses::Frames
+        } else {
+            Loses::Nothing
+        }
     }
 
     /// Whether the path is up, behind queues so long that a reply may take more than `wait`.

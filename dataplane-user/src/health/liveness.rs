@@ -90,9 +90,9 @@ impl Liveness {
         self.misses >= MISSES_TO_DOUBT
     }
 
-    /// How many probes an outage has cost so far, once it counts as one.
-    pub fn outage(&self) -> Option<u8> {
-        Some(self.misses).filter(|&misses| misses >= MISSES_TO_FLAP)
+    /// The latest probes that went unanswered in a row.
+    pub fn misses(&self) -> u8 {
+        self.misses
     }
 
     pub fn since(&self) -> Moment {

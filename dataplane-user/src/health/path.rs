@@ -215,9 +215,10 @@ impl WatchedPath {
 
     /// Whether it is up only because long queues hold back the verdict.
     pub fn is_overdue(&self) -> bool {
-        const LONGEST_SILENCE: Duration = Duration::from_millis(500);
-        let is_long = |misses| self.patience() * u32::from(misses) >= LONGEST_SILENCE;
-        self.is_up() && self.liveness.outage().is_some_and(is_long)
+        /// With the pause in traffic and the probe in IP that come first, it is under a second.
+        const LONGEST_WAIT: Duration = Duration::from_millis(300);
+        let waited = self.patience() * u32::from(self.liveness.misses());
+        self.is_up() && self.liveness.is_in_doubt() && waited >= LONGEST_WAIT
     }
 
     pub fn due(&self) -> Moment {

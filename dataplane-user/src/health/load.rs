@@ -143,16 +143,16 @@ impl Load {
             let mut window = self
                 .of(sample.id)
                 .map_or(Window::new(now), |load| load.window);
-            if let Some(queue_us) = sample.queue_us {
+            let is_congested = sample.queue_us.map(|queue_us| {
                 let queues = samples.iter().filter_map(|sample| sample.queue_us);
                 let usual_us = least_other.map_or(0.0, |_| queues.fold(queue_us, f32::min));
-                let is_congested = queue_us - usual_us > CONGESTED_US;
-                if let Some(ended) = window.add(now, sample.covered, sample.lost, is_congested) {
-                    let is_common = least_other.is_some_and(|other| other > ended.ratio / 4.0);
-                    let is_bearable = ended.ratio <= MOST_EXCUSED || least_other.is_none();
-                    let is_excused = ended.was_congested && is_bearable || is_common;
-                    path.record_loss(ended.ratio, is_excused);
-                }
+                queue_us - usual_us > CONGESTED_US
+            });
+            if let Some(ended) = window.add(now, sample.covered, sample.lost, is_congested) {
+                let is_common = least_other.is_some_and(|other| other > ended.ratio / 4.0);
+                let is_bearable = ended.ratio <= MOST_EXCUSED || least_other.is_none();
+                let is_excused = ended.was_congested && is_bearable || is_common;
+                path.record_loss(ended.ratio, is_excused);
             }
             loads.push(PathLoad {
                 id: sample.id,

@@ -107,9 +107,15 @@ impl Window {
         }
     }
 
-    /// Returns the window if it has just ended. `lost` may be negative, when frames that
-    /// a probe overtook have arrived.
-    pub fn add(&mut self, now: Moment, sent: u32, lost: i32, is_congested: bool) -> Option<Losses> {
+    /// Returns the window if it has just ended. `lost` may be negative, when frames that a probe
+    /// overtook have arrived. By then the path may carry nothing, and `is_congested` is `None`.
+    pub fn add(
+        &mut self,
+        now: Moment,
+        sent: u32,
+        lost: i32,
+        is_congested: Option<bool>,
+    ) -> Option<Losses> {
         /// Past this, the counters have started anew at one end.
         const OVERTAKING: u32 = 4096;
         if lost.unsigned_abs() > sent.saturating_add(OVERTAKING) || sent > i32::MAX as u32 / 64 {
@@ -118,7 +124,7 @@ impl Window {
         }
         self.sent += sent;
         self.lost += lost;
-        self.congested += if is_congested { 1 } else { -1 };
+        self.congested += if is_congested? { 1 } else { -1 };
         let enough = self.sent >= ENOUGH_SENT || self.lost >= ENOUGH_LOST && self.sent > 0;
         if !enough || now - self.start < SHORTEST_WINDOW {
             return None;

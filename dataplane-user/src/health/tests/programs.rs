@@ -69,6 +69,14 @@ impl Programs {
         }
     }
 
+    /// Counts segments as missing on the path in `slot` of every peer, or as found again.
+    pub fn miss(&mut self, slot: usize, segments: i32) {
+        let paths = self.readings.values_mut();
+        for reading in paths.filter_map(|readings| readings[slot].as_mut()) {
+            reading.missing = reading.missing.wrapping_add_signed(segments);
+        }
+    }
+
     /// Drops all counters, as an idle spell does.
     pub fn drop_counters(&mut self) {
         self.readings.clear();

@@ -61,6 +61,22 @@ fn loss_that_is_slight_or_that_congestion_explains_degrades_nothing() {
     }
 }
 
+/// A NIC puts probes and data into different queues.
+#[test]
+fn a_burst_that_a_probe_overtook_is_no_loss_even_if_nothing_follows_it() {
+    const BURST: i32 = 45;
+    let mut world = streaming();
+    for _ in 0..20 {
+        world.nodes[0].is_busy = true;
+        world.nodes[0].programs.miss(1, BURST);
+        world.run(TICK);
+        world.nodes[0].is_busy = false;
+        world.nodes[0].programs.miss(1, -BURST);
+        world.run(SECOND / 2);
+    }
+    assert_eq!(world.nodes[0].events, []);
+}
+
 #[test]
 fn counters_that_start_again_are_neither_traffic_nor_loss() {
     let mut world = streaming();

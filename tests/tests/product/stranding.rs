@@ -28,7 +28,8 @@ fn removed_pins_and_files_are_made_again_and_lose_no_packet() -> Result<()> {
     without_loss(a, b, || {
         remove_pins(a)?;
         lab.wait_until("the pins", || Ok(a.pins().is_ok_and(|found| found == pins)))?;
-        fs::remove_dir_all(a.run_dir())?;
+        // In one step, since the daemon would fill a directory that is being emptied.
+        fs::rename(a.run_dir(), a.file("removed"))?;
         wait_for_health(&lab, a, 0, "")?;
         let elsewhere = format!("run --rail eth1 --run-dir {}", a.file("other").display());
         Outcome::of(a.braid_command(&elsewhere))?.assert_error(&["already running"]);

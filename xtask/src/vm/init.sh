@@ -24,10 +24,14 @@ mount -t devpts devpts /new/dev/pts
 ln -s /proc/self/fd /new/dev/fd
 cp /busybox /job /new/run
 ip link set lo up
+# Open MPI refuses the kernel's default, `(none)`.
+hostname guest
+# As systemd does. The kernel's 4,096 files are too few for thousands of flows.
+ulimit -Hn 524288
 stty -F /new/dev/ttyS1 raw
 
 export PATH=/usr/sbin:/usr/bin HOME=/root
 exec switch_root /new /run/busybox sh -c '
-    /usr/sbin/modprobe tun
+    /usr/sbin/modprobe --all tun br_netfilter
     /bin/sh /run/job </dev/null >/dev/ttyS1 2>&1
     poweroff -f'

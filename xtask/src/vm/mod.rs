@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long)]
     icount: bool,
     /// Give up on a guest after this many minutes
-    #[arg(long, value_name = "MINUTES", default_value_t = 60)]
+    #[arg(long, value_name = "MINUTES", default_value_t = 180)]
     timeout: u32,
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,

@@ -101,11 +101,15 @@ impl Traffic {
             self.remember(now, local, mac, load.into_controller());
             notes.touch(mac, true);
         }
-        let is_over =
-            |&mac: &Mac, it: &mut Remembered| now >= it.until || roster.get(mac).is_none();
-        for (mac, _) in self.remembered.extract_if(.., is_over) {
+        for (mac, _) in self.remembered.extract_if(.., |_, it| now >= it.until) {
             notes.touch(mac, true);
         }
+    }
+
+    /// Drops what is known of the peers that `roster` has forgotten.
+    pub fn forget(&mut self, roster: &Roster) {
+        self.active.retain(|&mac, _| roster.get(mac).is_some());
+        self.remembered.retain(|&mac, _| roster.get(mac).is_some());
     }
 
     /// The size of each allocation, with tree nodes that are half full.

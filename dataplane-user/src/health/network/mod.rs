@@ -172,6 +172,7 @@ impl Network {
         if budget.is_stale(now) {
             *budget = Budget::new(now, local, roster, traffic);
             roster.forget_the_absent(now, local, budget.periods(), &mut notes);
+            traffic.forget(roster);
             // Whether a peer hears our home lanes is a matter of time too.
             notes.reach_changed |= local.plan.is_some();
         }

@@ -59,7 +59,7 @@ fn compare(case: &mut Case, traffic: Traffic, congestion: &'static str) -> Resul
     case.report(rate.target(Target::AtLeast(0.95)));
     // They are too rare for a median.
     let [on, off] = [&on, &off].map(|it| it.0.iter().map(|&(_, timeouts)| timeouts).sum::<f64>());
-    let timeouts = Figure::new("retransmission timeouts", on, "").beside("hints off", off);
-    case.report(timeouts.target(Target::AtMost(1.0)));
+    case.report(Figure::new("retransmission timeouts", on, "").target(Target::AtMost(off)));
+    case.report(Figure::new("with hints off", off, ""));
     Ok(())
 }

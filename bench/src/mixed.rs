@@ -18,8 +18,6 @@ pub const BENCHMARK: Benchmark = Benchmark {
     run,
 };
 
-const STRIPE_VXLAN: &str = "[[rule]]\nprotocol = \"udp\"\nports = [4789]\nmode = \"stripe\"";
-
 fn run(bench: &mut Bench) -> Result<()> {
     bench.show_in(Table::ByFigure("mixed"));
     bench.case("one-sender", |case| small_to_large(case, 1));
@@ -64,21 +62,12 @@ fn vxlan(case: &mut Case) -> Result<()> {
     let cluster = Cluster::new(2, 2);
     let plain = Contender::plain(case, &cluster)?;
     let plain = tunnel(plain, "eth1", |host| host.rail_ip(1).to_string())?;
-    let braid = |cluster| {
-        let contender = Contender::braid(case, cluster)?;
-        tunnel(contender, "braid0", |host| host.ip().to_string())
-    };
-    let with_rule = cluster.clone().config(STRIPE_VXLAN);
-    let (by_flow, striped) = (braid(&cluster)?, braid(&with_rule)?);
+    let braid = Contender::braid(case, &cluster)?;
+    let braid = tunnel(braid, "braid0", |host| host.ip().to_string())?;
     let rate = |contender: &&Contender| Ok(Bulk::measure(contender, case.time())?.mbps);
-    let [by_flow, striped, plain] = case.side_by_side([&by_flow, &striped, &plain], rate)?;
-    for (name, rates, links) in [
-        ("rate by flow", by_flow, 0.97),
-        ("rate striped", striped, 1.5),
-    ] {
-        let rate = Figure::new(name, &rates, "Mb/s").beside("one plain link", &plain);
-        case.report(rate.target(Target::AtLeast(links)));
-    }
+    let [braid, plain] = case.side_by_side([&braid, &plain], rate)?;
+    let rate = Figure::new("rate", &braid, "Mb/s").beside("one plain link", &plain);
+    case.report(rate.target(Target::AtLeast(1.5)));
     Ok(())
 }
 

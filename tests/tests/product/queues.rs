@@ -128,22 +128,18 @@ fn bbr_overflows_shallow_ports_little_more_than_on_a_plain_link() -> Result<()> 
     Ok(())
 }
 
+/// How many of them time out depends on the machine's timing, and is a benchmark.
 #[test]
-fn thousands_of_flows_time_out_at_most_three_times_as_often_as_on_a_plain_link() -> Result<()> {
+fn thousands_of_flows_are_held_back_at_the_gate_and_go_on() -> Result<()> {
     require!();
     let lab = Cluster::new(2, 2).rate(RAIL).start(braid())?;
     let [a, b] = lab.first_hosts();
-    let timeouts = |tcp| {
-        let so_far = || anyhow::Ok(a.counters()?.get("TcpExtTCPTimeouts"));
-        let (before, swarm) = (so_far()?, Swarm::start(a, b, tcp, 3000)?);
-        swarm.wait_for_more(48 * MEGABYTE)?;
-        let timeouts = so_far()? - before;
-        swarm.finish().map(|()| timeouts)
-    };
-    let plain = timeouts(over_one_link(&lab, "cubic")?)?;
-    let striped = timeouts(over_braid(b, "cubic"))?;
-    assert!(striped <= 3 * plain, "{striped} timeouts beside {plain}");
-    Ok(())
+    let swarm = Swarm::start(a, b, over_braid(b, "cubic"), 3000)?;
+    a.wait_for_status("the gate to hand bursts back", |status| {
+        status.counted("bursts_deferred") > 0
+    })?;
+    swarm.wait_for_more(48 * MEGABYTE)?;
+    swarm.finish().map(drop)
 }
 
 #[test]

@@ -33,6 +33,9 @@ struct Control {
     factor: f32,
     /// Steps in a row in which it was backed up.
     cuts: u8,
+    /// Whether one of those has stopped at the speeds' shares. Recovery lifts it over them again, and
+    /// further stops would keep it there.
+    has_stopped: bool,
     /// How long it has measured too slow to be worth using.
     slow_for: Duration,
     rest: Option<Rest>,
@@ -63,6 +66,7 @@ impl Control {
             id,
             factor,
             cuts: 0,
+            has_stopped: false,
             rest: None,
             bytes: 0,
             answers: 0,
@@ -205,17 +209,17 @@ impl Controller {
             );
             let usual_us = shortest_us * tuning.backed_up_ratio + tuning.noise_us.max(own_us);
             if queue_us <= usual_us || is_short(queue_us) {
-                path.cuts = 0;
+                (path.cuts, path.has_stopped) = (0, false);
                 continue;
             }
             let cut = first_cut * tuning.cut_growth.powi(path.cuts.into());
             let factor = path.factor * (1.0 - cut.min(tuning.largest_cut));
-            (path.factor, path.cuts) =
-                if tuning.stops_at_speeds && factor < level && level < path.factor {
-                    (level, 0)
-                } else {
-                    (factor, (path.cuts + 1).min(MOST_CUTS))
-                };
+            let passes_speeds = factor < level && level < path.factor;
+            if tuning.stops_at_speeds && passes_speeds && !path.has_stopped {
+                (path.factor, path.cuts, path.has_stopped) = (level, 0, true);
+            } else {
+                (path.factor, path.cuts) = (factor, (path.cuts + 1).min(MOST_CUTS));
+            }
         }
         let largest = self
             .carriers()

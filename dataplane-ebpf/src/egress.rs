@@ -90,7 +90,7 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
         select::charge(peer, way, skb.len());
     } else if !is_request {
         peer.state.hash.set(skb.hash());
-        overload::note_burst(settings, peer, way, now);
+        overload::note_burst(settings, peer, way, skb.len(), now);
     }
 
     probes::note_data(peer);

@@ -167,6 +167,22 @@ impl Skb {
         self.fields().hash
     }
 
+    /// Whether the packet's own TCP socket has sent this sequence number before.
+    #[inline(always)]
+    pub fn repeats(self, sequence: u32) -> bool {
+        // SAFETY: the context is valid, and each pointer is checked for null before its use.
+        unsafe {
+            let socket = self.fields().__bindgen_anon_2.sk;
+            if socket.is_null() {
+                return false;
+            }
+            let socket = bpf::bpf_sk_fullsock(socket);
+            !socket.is_null()
+                && (bpf::bpf_tcp_sock(socket).as_ref())
+                    .is_some_and(|tcp| tcp.snd_nxt.wrapping_sub(sequence).cast_signed() > 0)
+        }
+    }
+
     /// Has qdiscs and NICs queue the packet with the flow that has this hash.
     #[inline(always)]
     pub fn queue_with(self, hash: u32) {

@@ -15,7 +15,7 @@ use crate::frame::{ETHERNET, Frame, Skb};
 use crate::peer::Peer;
 use crate::time::Time;
 use crate::verdict::{Result, Verdict, for_tc};
-use crate::{atomic, blank, hints, maps, plain, probes, protect, repeats, review};
+use crate::{atomic, blank, hints, maps, overload, plain, probes, protect, repeats, review};
 
 /// In place of an action: the frame was a probe in an IP packet, and is now an ordinary one.
 const UNWRAPPED: u32 = 0x100;
@@ -163,6 +163,9 @@ fn from_peer(
     let slot = peer.route.slot_of(key).unwrap_or(NO_SLOT);
     if slot == NO_SLOT && maps::speaker(&key.lane()).is_none() {
         return Ok(Verdict::Pass);
+    }
+    if packet.is_tcp() {
+        overload::note_answer(peer);
     }
     if let Some(now) = now {
         probes::note_data(peer);

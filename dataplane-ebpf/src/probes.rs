@@ -193,7 +193,7 @@ fn send_probe(skb: Skb, id: NodeId, slot: u8, now: Time) -> Option<()> {
     skb.store(0, &probe).ok()?;
     let ifindex = address::write_lane(skb, settings, key.lane()).ok()?;
     maps::count(Count::ProbeSent);
-    overload::learn(settings, way.state, !skb.send_copy(ifindex));
+    overload::note_probe(settings, way.state, !skb.send_copy(ifindex), now);
     Some(())
 }
 
@@ -219,6 +219,7 @@ pub fn record(peer: &Peer, slot: u8, state: &LivePathState, reply: &Control, now
     }
     let sent_since = state.covered.get().wrapping_sub(covered).cast_signed();
     let lost_since = state.missing.get().wrapping_sub(missing).cast_signed();
+    overload::note_reply(state, interval_us, sent_since, lost_since);
     if carriage::record(state, sent_since, lost_since) {
         review::prompt(peer.state);
     }

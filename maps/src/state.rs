@@ -56,7 +56,7 @@ shared! {
         pub used: u8,
         /// 1 if the latest round ended a silence, during which any path may have died.
         pub resumed: u8,
-        /// 1 while a path has more under way than its `window`.
+        /// The frames that went beyond a path's `window`, less one for each ACK since.
         pub full: u8,
         pub paths: [PathState; BLOCK],
         /// How long a burst may take to follow one that overtook it.

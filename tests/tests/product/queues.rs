@@ -60,6 +60,14 @@ fn over_one_link(lab: &Lab, congestion: &'static str) -> Result<Tcp> {
     })
 }
 
+/// A figure of each rail's queue.
+fn of_shapers(host: &Host, figure: &str) -> Result<Vec<u64>> {
+    let qdiscs: Vec<Value> = serde_json::from_str(&host.run("tc -json -stats qdisc")?)?;
+    let shapers = qdiscs.iter().filter(|it| it["kind"] == "tbf");
+    let figures: Option<_> = shapers.map(|it| it[figure].as_u64()).collect();
+    figures.with_context(|| format!("tc shows no {figure}"))
+}
+
 /// The median, over many looks at a stream's sender, of what `measure` makes of the bytes that wait
 /// in each rail.
 fn usual_backlog(lab: &Lab, tcp: Tcp, measure: fn(Vec<u64>) -> u64) -> Result<u64> {
@@ -69,10 +77,7 @@ fn usual_backlog(lab: &Lab, tcp: Tcp, measure: fn(Vec<u64>) -> u64) -> Result<u6
     stream.wait_for_more(8 * MEGABYTE)?;
     let look = |_| {
         stream.wait_for_more(MEGABYTE / 8)?;
-        let qdiscs: Vec<Value> = serde_json::from_str(&a.run("tc -json -stats qdisc")?)?;
-        let shapers = qdiscs.iter().filter(|it| it["kind"] == "tbf");
-        let backlogs: Option<_> = shapers.map(|it| it["backlog"].as_u64()).collect();
-        backlogs.map(measure).context("tc shows no backlog")
+        of_shapers(a, "backlog").map(measure)
     };
     let mut values = (0..LOOKS).map(look).collect::<Result<Vec<_>>>()?;
     values.sort_unstable();
@@ -128,18 +133,26 @@ fn bbr_overflows_shallow_ports_little_more_than_on_a_plain_link() -> Result<()> 
     Ok(())
 }
 
-/// How many of them time out depends on the machine's timing, and is a benchmark.
+/// Left to themselves they would lose a fifth of their frames for as long as they run. What they lose
+/// at the start, and how many then time out, depends on the machine's speed and is a benchmark.
 #[test]
-fn thousands_of_flows_are_held_back_at_the_gate_and_go_on() -> Result<()> {
+fn thousands_of_flows_are_held_back_at_the_gate_and_stop_overflowing_the_rails() -> Result<()> {
     require!();
     let lab = Cluster::new(2, 2).rate(RAIL).start(braid())?;
     let [a, b] = lab.first_hosts();
     let swarm = Swarm::start(a, b, over_braid(b, "cubic"), 3000)?;
-    a.wait_for_status("the gate to hand bursts back", |status| {
-        status.counted("bursts_deferred") > 0
+    let counts = || {
+        let deferred = a.status()?.counted("bursts_deferred");
+        anyhow::Ok((deferred, of_shapers(a, "drops")?.iter().sum::<u64>()))
+    };
+    lab.wait_until("10,000 frames of which under 1% are dropped", || {
+        let before = counts()?;
+        swarm.wait_for_more(10_000 * 1448)?;
+        let (deferred, dropped) = counts()?;
+        Ok(deferred > before.0 && dropped - before.1 < 100)
     })?;
-    swarm.wait_for_more(48 * MEGABYTE)?;
-    swarm.finish().map(drop)
+    assert_eq!(a.counters()?.get("TcpExtTCPRetransFail"), 0);
+    swarm.finish()
 }
 
 #[test]

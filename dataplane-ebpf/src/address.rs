@@ -100,6 +100,12 @@ pub fn name_sender(skb: Skb, node: NodeId) -> Result<()> {
     skb.store(size_of::<Mac>() as u32, &node.mac())
 }
 
+/// Puts a node's MAC in the place of its guest's.
+#[inline(always)]
+pub fn name_recipient(skb: Skb, node: NodeId) -> Result<()> {
+    skb.store(0, &node.mac())
+}
+
 /// Gives a frame that came in a channel what its sender's stack gave it.
 #[inline(always)]
 pub fn restore(skb: Skb, pair: &Pair) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::__sk_buff;
 use braid_maps::wire::Ethernet;
-use braid_maps::{Channel, Count, Drop, Mode, NO_SLOT, Settings, Wish, bit};
+use braid_maps::{Channel, Count, Drop, Mode, NO_SLOT, NodeId, Settings, Wish, bit};
 use bytemuck::Zeroable;
 
 use crate::classify::Packet;
@@ -59,8 +59,9 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
     packet.read(skb, skb.protocol(), ETHERNET);
     packet.join_fragments();
     repeats::note_answer(&packet);
-    if settings.hints & Settings::HIDE_GAPS != 0 {
-        hints::filter_ack(skb, peer, &packet)?;
+    if settings.hints & Settings::HIDE_GAPS != 0 && hints::withholds_ack(skb, peer, &packet) {
+        core::hint::black_box(braid_salvage(skb.raw(), peer.id.bits(), now.ns));
+        return Err(Drop::WithheldAck);
     }
 
     let mode = packet.mode(settings);
@@ -113,6 +114,26 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
     }
     count(skb, way, segments);
     Ok(Verdict::Send(ifindex))
+}
+
+/// A global function: makes a round of an ACK that is not to be sent, if one is due. Neither end may
+/// have another single frame for as long as a burst is late, and the path's delay would go unseen.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn braid_salvage(skb: *mut __sk_buff, id: u64, now_ns: u64) -> u32 {
+    let (skb, id, now) = (
+        Skb::from_raw(skb),
+        NodeId::from_bits(id),
+        Time { ns: now_ns },
+    );
+    if let (Some(settings), Some(peer)) = (maps::settings(), Peer::as_reviewed(id))
+        && address::name_recipient(skb, id).is_ok()
+        && probes::claim_round(skb, settings, &peer, false, now)
+    {
+        probes::sow(skb, settings);
+        return 1;
+    }
+    0
 }
 
 /// Whether a burst lies behind the furthest one to its peer. Those of other flows hardly ever lie so

@@ -6,7 +6,7 @@
 
 use aya_ebpf::bindings::__sk_buff;
 use braid_maps::wire::fold;
-use braid_maps::{Count, Drop, FlowKey, LiveFlow, bit, each_slot, limits};
+use braid_maps::{Count, FlowKey, LiveFlow, bit, each_slot, limits};
 
 use crate::classify::{Packet, TCP_HEADER};
 use crate::frame::{Frame, Skb};
@@ -122,9 +122,10 @@ struct Sack {
     second: [u32; 2],
 }
 
-/// Drops or blanks an ACK that would report a burst as missing which may only be late.
+/// Blanks an ACK that would report a burst as missing which may only be late, or tells that it has
+/// nothing else to say.
 #[inline(always)]
-pub fn filter_ack(skb: Skb, peer: &Peer, packet: &Packet) -> Result<()> {
+pub fn withholds_ack(skb: Skb, peer: &Peer, packet: &Packet) -> bool {
     const SHORTEST_WITH_SACK: u8 = 32;
     // Any other flag is a signal that must arrive as it is: ECN, or the end of the connection.
     if packet.tcp_header < SHORTEST_WITH_SACK
@@ -133,14 +134,10 @@ pub fn filter_ack(skb: Skb, peer: &Peer, packet: &Packet) -> Result<()> {
         || packet.tcp_header == SHORTEST_WITH_SACK
             && packet.transport_header(skb, TCP_HEADER) == Ok(TIMESTAMPS)
     {
-        return Ok(());
+        return false;
     }
     let (stripes, patience_us) = (peer.route.stripes.into(), peer.state.patience_us.get());
-    if braid_filter_sack(skb.raw(), packet, stripes, patience_us) != 0 {
-        Ok(())
-    } else {
-        Err(Drop::WithheldAck)
-    }
+    braid_filter_sack(skb.raw(), packet, stripes, patience_us) == 0
 }
 
 /// A global function.

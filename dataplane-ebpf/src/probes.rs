@@ -50,13 +50,24 @@ pub enum Occasion {
     Asked,
 }
 
+/// When the next round is due: after half an interval to one and a half, by the clock's last digits.
+/// Only traffic starts a round, so at a steady pace they would fall in step with a flow that waits
+/// for a slow path, and always find its queue just emptied.
+#[inline(always)]
+fn due(settings: &Settings, previous: Time) -> Time {
+    let thousandths = 500 + (previous.ns + 500) % 1000;
+    Time {
+        ns: previous.ns + u64::from(settings.probe_interval_us) * thousandths,
+    }
+}
+
 #[inline(always)]
 pub fn occasion(settings: &Settings, peer: &Peer, is_asked: bool, now: Time) -> Occasion {
     let previous = Time {
         ns: peer.state.round_ns.get(),
     };
     if peer.state.used.get() != State::UNUSED {
-        if now.ns >= previous.after_us(settings.probe_interval_us) {
+        if now.ns >= due(settings, previous).ns {
             return Occasion::Routine;
         }
         if settings.alarms != 0 && maps::alarm().is_some_and(|ns| ns.get() > previous.ns) {
@@ -82,9 +93,10 @@ pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, is_asked: bool, n
         return false;
     }
     // A small frame is cheaper to copy, and is waited for a little.
+    let due = due(settings, previous);
     let can_wait = occasion == Occasion::Routine
         && skb.len() > SMALL
-        && now.ns < previous.after_us(interval_us + interval_us / 4);
+        && now.ns < due.after_us(interval_us / 4);
     if skb.segment_size() != 0 || can_wait {
         state.used.set(State::WANTED);
         return false;
@@ -92,8 +104,7 @@ pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, is_asked: bool, n
     if !atomic::replace(&state.round_ns, previous.ns, now.ns) {
         return false;
     }
-    let is_in_doubt =
-        occasion != Occasion::Routine || now.ns >= previous.after_us(interval_us + interval_us / 2);
+    let is_in_doubt = occasion != Occasion::Routine || now.ns >= due.after_us(interval_us / 2);
     state.resumed.set(is_in_doubt.into());
     state.urgent.set((is_in_doubt && !is_asked).into());
     state.used.set(State::UNUSED);
@@ -108,7 +119,7 @@ fn give_back(settings: &Settings, state: &LiveState) {
     state.used.set(State::WANTED);
 }
 
-/// Sends off the seed of a round. The frame must have the addresses of a path.
+/// Sends off the seed of a round. The frame must be addressed to the peer, or come from it.
 #[inline(always)]
 pub fn sow(skb: Skb, settings: &Settings) {
     let note = skb.note();

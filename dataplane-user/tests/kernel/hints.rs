@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use braid_maps::limits;
+use braid_maps::wire::kind;
 use etherparse::TcpHeader;
 
 use crate::frames::{Frame, Ip, V4, V6, sum, tcp_header};
 use crate::outcome::Hook::Ingress;
 use crate::outcome::{Effect, effect};
+use crate::probes::make_due;
 use crate::rig::{Rig, path, with_rig};
 use crate::tunnels::in_vxlan;
 
@@ -110,6 +112,23 @@ fn with_gap_after(options: &[&[u8]], scenario: impl Fn(&mut Stream) + Sync) {
 
 fn with_gap(scenario: impl Fn(&mut Stream) + Sync) {
     with_gap_after(&[&[], &TIMESTAMPS], scenario);
+}
+
+#[test]
+fn a_withheld_ack_still_starts_a_round() {
+    with_gap_after(&[&TIMESTAMPS], |stream| {
+        make_due(stream.rig);
+        // The first goes out, and would start the round itself.
+        let began = stream.rig.state().round_ns;
+        stream.rig.change_state(|it| it.round_ns = u64::MAX / 2);
+        assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Blanked);
+        stream.rig.change_state(|it| it.round_ns = began);
+        let again = stream.ip.segment(stream.header(2, &[[3, 4]]), 0);
+        let Effect(seen, moved) = stream.rig.transmit(&again);
+        assert_eq!(moved, "probes_sent withheld_ack");
+        let kinds = seen.iter().map(|(_, frame)| frame.control().kind);
+        assert_eq!(Vec::from_iter(kinds), [kind::PROBE; 2]);
+    });
 }
 
 #[test]

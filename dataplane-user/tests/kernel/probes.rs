@@ -123,6 +123,24 @@ fn a_small_frame_starts_a_round_sooner_than_a_large_one() {
 }
 
 #[test]
+fn the_next_round_is_due_after_half_an_interval_to_one_and_a_half() {
+    with_rig(|rig| {
+        for (last_digits, due_us) in [(500, 2500), (0, 5000), (499, 7495)] {
+            rig.reset();
+            rig.pass(PROBE_INTERVAL * 2 + Duration::from_nanos(last_digits));
+            let mut starts_after = |us| {
+                rig.pass(Duration::from_micros(us));
+                rig.transmit(&V4.udp([1, 2], 16)).1.contains("probes_sent")
+            };
+            assert_eq!(
+                [0, due_us - 1, 1].map(&mut starts_after),
+                [true, false, true]
+            );
+        }
+    });
+}
+
+#[test]
 fn a_round_probes_all_of_64_paths() {
     with_rig(|rig| {
         let paths = Vec::from_iter((1..=64).map(|vlan| path(vlan as u8 % 2, vlan)));

@@ -87,9 +87,9 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
         review::prompt(peer.state);
         return plain::send(skb);
     };
-    if mode != Mode::Stripe {
+    if mode != Mode::Stripe || is_request {
         select::charge(peer, way, skb.len());
-    } else if !is_request {
+    } else {
         peer.state.hash.set(skb.hash());
         overload::note_burst(settings, peer, way, skb.len(), now);
     }

@@ -1,6 +1,7 @@
 //! From what is known of a peer's paths to their ranks and shares. Nothing here does I/O or reads a
 //! clock. The manual's `shares.md` explains the rules, and [`Tuning`] holds all their numbers.
 
+mod bursts;
 mod controller;
 mod meter;
 mod ranks;
@@ -11,6 +12,7 @@ mod tuning;
 
 use braid_maps::{Rank, Rate};
 
+pub use self::bursts::burst_bytes;
 pub use self::controller::Controller;
 pub use self::meter::{Meter, Sample};
 pub use self::shares::Share;

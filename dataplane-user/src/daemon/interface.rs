@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
-use braid_maps::{Mac, Rate, limits};
+use braid_maps::{Mac, limits};
 use ipnet::IpNet;
 
 use super::belongings::{Belongings, Loss};
@@ -96,25 +96,6 @@ pub fn stack(interface: &Link, links: &[Link]) -> Vec<Link> {
         }
     }
     stack
-}
-
-/// The largest burst that TCP is to make for paths of this speed.
-///
-/// TCP keeps about a millisecond of its rate in the host's queues, and a rail stays busy only if a
-/// burst takes no longer than that. Shorter ones cost more timers to pace. TCP itself sizes them
-/// for the rate of all paths together, and would overflow the switch port of one.
-///
-/// A guest does not know of the limit, and the kernel cuts its larger bursts into single frames. A
-/// limit that is nearly none is not worth that.
-fn burst_bytes(speed: Option<Rate>) -> u32 {
-    const BURSTS_PER_SECOND: u64 = 1000;
-    /// Two segments at the usual MTU, with the room that TCP leaves for headers.
-    const LEAST: u64 = 3400;
-    const MOST: u64 = 65_536;
-    match speed.map_or(MOST, |speed| speed.bps() / 8 / BURSTS_PER_SECOND) {
-        bytes if bytes >= MOST * 3 / 4 => MOST as u32,
-        bytes => bytes.max(LEAST) as u32,
-    }
 }
 
 impl Interface {
@@ -298,16 +279,16 @@ impl Interface {
         journal.update(|record| (record.mtu, record.chosen_mtu) = (mtu, chosen))
     }
 
-    /// Sizes bursts for the speed of paths, if one is given, and for what the rails' NICs take at
-    /// once. A size that the operator sets stays until ours changes.
+    /// Limits bursts to so many bytes, and to what the rails' NICs take at once. A size that the
+    /// operator sets stays until ours changes.
     pub fn follow_bursts<'a>(
         &mut self,
         netlink: &Netlink,
-        speed: Option<Rate>,
+        bytes: u32,
         rails: impl Iterator<Item = &'a Link>,
     ) -> Result<()> {
         let limits = rails.map(|nic| nic.gso_max_size);
-        let burst = limits.fold(burst_bytes(speed), u32::min);
+        let burst = limits.fold(bytes, u32::min);
         if burst != self.burst {
             (netlink.set_gso_max_size(self.link.index, burst))
                 .with_context(|| format!("cannot size the bursts of {}", self.name))?;

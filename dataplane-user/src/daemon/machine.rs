@@ -234,12 +234,10 @@ impl Machine {
 
     /// Follows the speeds of the rails and of the peers.
     pub fn size_bursts(&mut self, network: &Network) -> Result<()> {
-        let Some(speed) = network.top_speed() else {
+        let Some(bytes) = network.burst_bytes() else {
             return Ok(());
         };
-        // BBR's window grows with its bursts, and with short ones would not cover a far path.
-        let speed = (!network.has_far_paths()).then_some(speed);
-        (self.interface).follow_bursts(&self.netlink, speed, self.rails.links())
+        (self.interface).follow_bursts(&self.netlink, bytes, self.rails.links())
     }
 
     pub fn change_routes(&self, changes: &BTreeMap<IpAddr, Option<PeerRoute>>) {

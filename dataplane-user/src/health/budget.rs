@@ -82,7 +82,7 @@ impl Periods {
 /// The periods in force, from a count of the peers that holds for a while.
 pub struct Budget {
     periods: Periods,
-    has_far_paths: bool,
+    skew_us: f32,
     stale_at: Moment,
 }
 
@@ -104,10 +104,11 @@ impl Budget {
         let periods = Periods::new(census, local.probe_interval);
         // Only traffic changes the periods quickly, and counting a large cluster is not cheap.
         let is_calm = census.active_paths == 0 && periods.idle > Duration::from_secs(5);
-        let covered_us = local.tuning().covered_us;
+        let furthest_us = local.tuning().furthest_us;
+        let skews = roster.proven().map(|peer| peer.skew_us(furthest_us));
         Self {
             periods,
-            has_far_paths: roster.proven().any(|peer| peer.skew_us() > covered_us),
+            skew_us: skews.fold(0.0, f32::max),
             stale_at: now + TICK * if is_calm { 20 } else { 5 },
         }
     }
@@ -116,8 +117,9 @@ impl Budget {
         &self.periods
     }
 
-    pub fn has_far_paths(&self) -> bool {
-        self.has_far_paths
+    /// The largest among the peers.
+    pub fn skew_us(&self) -> f32 {
+        self.skew_us
     }
 
     pub fn expire(&mut self) {

@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use braid_maps::{Mac, Rate, VlanId};
+use braid_maps::{Mac, VlanId};
 
 use super::Network;
+use crate::balance;
 use crate::forwarding::PathReading;
 use crate::health::liveness::Cause;
 use crate::health::speakers::Speakers;
@@ -20,15 +21,13 @@ impl Network {
         &self.local
     }
 
-    /// The speed of the fastest path that there can be, or without peers that of the fastest rail.
-    pub fn top_speed(&self) -> Option<Rate> {
+    /// The size of bursts for the fastest path that there can be, or without peers for the fastest
+    /// rail.
+    pub fn burst_bytes(&self) -> Option<u32> {
         let ours = self.local.rails.iter().map(|rail| rail.info.speed).max()?;
-        Some((self.roster.top_speed()).map_or(ours, |theirs| theirs.min(ours)))
-    }
-
-    /// Whether some peer's paths differ so much in length that only a large window covers them.
-    pub fn has_far_paths(&self) -> bool {
-        self.budget.has_far_paths()
+        let speed = (self.roster.top_speed()).map_or(ours, |theirs| theirs.min(ours));
+        let (tuning, skew_us) = (self.local.tuning(), self.budget.skew_us());
+        Some(balance::burst_bytes(&tuning, speed, skew_us))
     }
 
     pub fn periods(&self) -> &Periods {

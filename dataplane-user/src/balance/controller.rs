@@ -141,10 +141,11 @@ impl Controller {
         }
         let state = |it: &Control| (it.factor, it.rest.is_some());
         let before: Vec<_> = self.paths.iter().map(state).collect();
+        let shares = self.shares(tuning, candidates);
         self.recover(tuning);
-        self.cut(tuning);
+        self.cut(tuning, &shares);
         self.rest_the_slow(tuning);
-        self.try_the_far(tuning, candidates);
+        self.try_the_far(tuning, &shares);
         self.span = Duration::ZERO;
         for control in &mut self.paths {
             (control.bytes, control.answers, control.queue_us) = (0, 0, None);
@@ -187,16 +188,20 @@ impl Controller {
         }
     }
 
-    fn cut(&mut self, tuning: &Tuning) {
-        let queues = self.carriers().map(|(_, queue_us)| queue_us);
-        let shortest_us = queues.clone().fold(f32::INFINITY, f32::min);
-        let longest_us = queues.fold(0.0, f32::max);
+    fn cut(&mut self, tuning: &Tuning, shares: &[Share]) {
+        let total = self.bytes_carried().max(1);
+        let tried = self.carriers().filter(|(path, _)| {
+            let share = shares.iter().find(|share| share.plan.id == path.id);
+            let due = share.map_or(0.0, |share| share.fraction) * total as f32;
+            path.bytes as f32 >= due * tuning.tried_part
+        });
+        let shortest_us = (tried.clone().map(|it| it.1)).fold(f32::INFINITY, f32::min);
+        let longest_us = self.carriers().map(|it| it.1).fold(0.0, f32::max);
         let is_short = |queue_us: f32| queue_us * tuning.backed_up_ratio < longest_us;
-        let short = self.carriers().filter(|&(_, queue_us)| is_short(queue_us));
+        let short = tried.filter(|&(_, queue_us)| is_short(queue_us));
         let short: Vec<&Control> = short.map(|(path, _)| path).collect();
         // With this factor, a path stands to those with short queues as the speeds would have it.
         let level = short.iter().map(|path| path.factor).sum::<f32>() / short.len().max(1) as f32;
-        let total = self.bytes_carried().max(1);
         let gain = short.iter().map(|path| path.bytes).sum::<u64>() as f32 / total as f32;
         let first_cut = tuning.first_cut * if tuning.cuts_by_gain { gain } else { 1.0 };
         // A path that is given little, and holds up the whole flow, must not pass for others'.
@@ -246,8 +251,7 @@ impl Controller {
     }
 
     /// A flow whose window does not cover the far paths is slower with them than without.
-    fn try_the_far(&mut self, tuning: &Tuning, candidates: &[Candidate]) {
-        let shares = self.shares(tuning, candidates);
+    fn try_the_far(&mut self, tuning: &Tuning, shares: &[Share]) {
         let in_use = || shares.iter().filter(|share| share.plan.in_use);
         let on_trial = |id| in_use().find(|share| share.plan.id == id)?.on_trial;
         if !self

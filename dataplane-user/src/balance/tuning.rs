@@ -42,6 +42,9 @@ pub struct Tuning {
     /// ... and by the time in which we send so many bytes on a path. A queue that holds up less of
     /// ours is of others' making, and moving away from it would only move it.
     pub own_bytes: f32,
+    /// A short queue shows room only on a path that has carried this part of its share. One that sits
+    /// out short messages has none, whatever its speed.
+    pub tried_part: f32,
 
     // How its share is cut, and comes back.
     /// The first cut, as a part of the share.
@@ -90,6 +93,7 @@ impl Tuning {
             backed_up_ratio: 3.0,
             noise_us: 50.0,
             own_bytes: 6000.0,
+            tried_part: 0.5,
             first_cut: 0.02,
             cuts_by_gain: true,
             cut_growth: 2.0,

@@ -5,6 +5,7 @@ mod closed_loop;
 mod ranks;
 mod scenarios;
 mod sender;
+mod steps;
 
 use std::time::Duration;
 

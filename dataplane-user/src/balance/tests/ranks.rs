@@ -1,14 +1,12 @@
 //! From paths to their shares.
 
-use std::time::Duration;
-
 use braid_maps::{Lag, Rank, Rate};
 
 use crate::balance::ranks::{LeftOut, Weighed};
-use crate::balance::{Candidate, Controller, Sample, Share, Tuning, shares};
+use crate::balance::{Candidate, Controller, Share, Tuning, shares};
 use crate::forwarding::PathId;
 
-fn path(rail: u8, peer_rail: u8, mbps: u64, peer_mbps: u64) -> Candidate {
+pub fn path(rail: u8, peer_rail: u8, mbps: u64, peer_mbps: u64) -> Candidate {
     let (speed, peer_speed) = (Rate::from_mbps(mbps), Rate::from_mbps(peer_mbps));
     Candidate {
         slot: 0,
@@ -62,34 +60,6 @@ fn shares_follow_the_slower_end_of_each_path() {
             .collect::<Vec<_>>(),
         [900, 100].map(Rate::from_mbps)
     );
-}
-
-/// With a fast path and a slow one beside it, its cuts meet a level between the two.
-#[test]
-fn a_path_that_stays_backed_up_is_cut_past_the_level_of_the_others() {
-    let (tuning, mut controller) = (Tuning::new(65_536), Controller::default());
-    let paths = [0, 1, 2].map(|rail| path(rail, rail, 10_000, 10_000));
-    let mut back_up = |rail, steps| {
-        let samples = paths.map(|it| Sample {
-            id: it.id,
-            bytes: 5_000_000,
-            has_received: true,
-            segments: 3500,
-            covered: 3500,
-            lost: 0,
-            answers: 10,
-            is_waiting: false,
-            rtt_us: 50.0,
-            queue_us: Some(if it.id.rail == rail { 3000.0 } else { 0.0 }),
-        });
-        for _ in 0..steps {
-            controller.observe(&tuning, &paths, Duration::from_millis(50), &samples);
-        }
-        let shares = controller.shares(&tuning, &paths);
-        shares[usize::from(rail)].fraction / shares[0].fraction
-    };
-    assert!(back_up(2, 10) < 0.2);
-    assert!(back_up(1, 14) < 0.3);
 }
 
 #[test]

@@ -63,7 +63,8 @@ impl Watcher {
         let mut parents: Vec<_> = self.processes.keys().copied().collect();
         while let Some(parent) = parents.pop() {
             for child in children(parent) {
-                if !self.processes.contains_key(&child) {
+                // It descends from the command until its own parent has gone, and would wait for itself.
+                if child != std::process::id() && !self.processes.contains_key(&child) {
                     self.follow(child);
                     parents.push(child);
                 }

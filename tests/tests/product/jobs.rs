@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -146,6 +146,9 @@ fn sockets_are_watched_while_the_command_runs_and_the_watcher_ends_with_it() -> 
     command
         .args(["--", "sh", "-c", "echo started; exec cat"])
         .stdout(Stdio::piped());
+    // Then the watcher is the command's descendant for good, and not only for a moment.
+    // SAFETY: it makes one system call.
+    unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_child_subreaper(true)?)) };
     let mut cat =
         (command.stdin(OwnedFd::from(TcpStream::connect(listener.local_addr()?)?))).spawn()?;
     BufReader::new(cat.stdout.take().unwrap()).read_line(&mut String::new())?;

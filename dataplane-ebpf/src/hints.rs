@@ -17,8 +17,8 @@ use crate::verdict::Result;
 
 /// A path is in use by a flow if it has carried some of it in this period or in the one before.
 const PERIOD_US: u32 = 100_000;
-/// Two losses within this many segments turn hints off for as many more. A hint delays the repair
-/// of a loss that ends a flight, and where losses are common that costs more than reordering does.
+/// A loss within this many segments of the last turns hints off for as many more, if no path proved
+/// it in time. Where such delays are common, they cost more than reordering does.
 const LOSSY_SEGMENTS: u32 = 8192;
 /// Each needless retransmission cancels one such loss, since it shows what reordering costs. So
 /// many are remembered.
@@ -214,11 +214,10 @@ fn filter_sack(skb: Skb, packet: &Packet, stripes: u32, patience_us: u32) -> boo
     let up_to_date = !after(latest, ack) || sack.covers(latest);
     let since_loss = ack.wrapping_sub(flow.loss.get());
     let near_loss = since_loss < flow.segment_size.get().wrapping_mul(LOSSY_SEGMENTS);
-    if up_to_date && braid_is_proven(&key, stripes) != 0
-        || age(now_us, flow.gap_since_us.get()) > patience_us
-    {
+    let is_overdue = age(now_us, flow.gap_since_us.get()) > patience_us;
+    if is_overdue || up_to_date && braid_is_proven(&key, stripes) != 0 {
         flow.gap_shown.set(1);
-        let lossy = (flow.lossy.get() + 1).min(MOST_LOSSES);
+        let lossy = (flow.lossy.get() + u32::from(is_overdue)).min(MOST_LOSSES);
         flow.lossy.set(lossy * u32::from(near_loss));
         flow.loss.set(ack);
         maps::count(Count::GapShown);

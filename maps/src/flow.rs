@@ -34,7 +34,7 @@ shared! {
         pub gap_shown: u16,
         /// Where the latest real loss was.
         pub loss: u32,
-        /// Recent losses that came soon after the one before, less the needless retransmissions.
+        /// Losses that came soon after the one before and were shown late, less the needless retransmissions.
         pub lossy: u32,
         /// By the path's slot.
         pub tracks: [Track; limits::PATHS],

@@ -237,12 +237,28 @@ fn the_answer_to_a_tail_loss_probe_shows_the_gap_and_counts_as_a_loss() {
 }
 
 #[test]
-fn losses_in_close_succession_turn_hints_off_until_a_retransmission_proves_needless() {
+fn losses_that_are_proven_in_time_leave_hints_on() {
     with_gap(|stream| {
         for gap in [2, 5] {
             stream.receive(0, gap + 1);
             stream.receive(1, gap + 2);
             assert_eq!(stream.ack(gap, &[[gap + 1, gap + 3]]), Fate::Sent);
+        }
+        stream.receive(0, 9);
+        assert_eq!(stream.ack(8, &[[9, 10]]), Fate::Blanked);
+    });
+}
+
+#[test]
+fn a_second_loss_that_is_shown_late_turns_hints_off_until_a_retransmission_proves_needless() {
+    with_gap(|stream| {
+        for gap in [2, 5] {
+            stream.receive(0, gap + 1);
+            assert_eq!(stream.ack(gap, &[[gap + 1, gap + 2]]), Fate::Blanked);
+            // Not a round, which would count among what the ACK has moved.
+            stream.rig.change_state(|it| it.round_ns = u64::MAX / 2);
+            stream.rig.pass(Duration::from_millis(4));
+            assert_eq!(stream.ack(gap, &[[gap + 1, gap + 2]]), Fate::Sent);
         }
         stream.receive(0, 9);
         assert_eq!(stream.ack(8, &[[9, 10]]), Fate::Sent);

@@ -62,6 +62,12 @@ pub struct Tcp {
     pub window: u16,
 }
 
+/// Compares sequence numbers, which wrap.
+#[inline(always)]
+pub fn after(a: u32, b: u32) -> bool {
+    (a.wrapping_sub(b) as i32) > 0
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Ipv4 {

@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use crate::classify::Packet;
 use crate::frame::{ARP, ETHERNET, Frame, Note, Skb};
 use crate::peer::{Peer, Way};
+use crate::probes::Occasion;
 use crate::time::Time;
 use crate::verdict::{Result, Verdict};
 use crate::{
@@ -87,16 +88,16 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
         review::prompt(peer.state);
         return plain::send(skb);
     };
+    let mut segments = skb.segments(packet.payload);
     if mode != Mode::Stripe || is_request {
         select::charge(peer, way, skb.len());
     } else {
         peer.state.hash.set(skb.hash());
-        overload::note_burst(settings, peer, way, skb.len(), now);
+        overload::note_burst(settings, peer, way, segments, now);
     }
 
     probes::note_data(peer);
     let starts_round = probes::claim_round(skb, settings, peer, false, now);
-    let mut segments = skb.segments(packet.payload);
     if mode == Mode::Protect {
         // XDP may drop the later copy unseen, so neither end counts these towards loss.
         segments *= braid_protect(skb.raw(), channel.0, slot.into(), packet.size);
@@ -127,6 +128,7 @@ extern "C" fn braid_salvage(skb: *mut __sk_buff, id: u64, now_ns: u64) -> u32 {
         Time { ns: now_ns },
     );
     if let (Some(settings), Some(peer)) = (maps::settings(), Peer::as_reviewed(id))
+        && probes::occasion(settings, &peer, false, now) != Occasion::None
         && address::name_recipient(skb, id).is_ok()
         && probes::claim_round(skb, settings, &peer, false, now)
     {

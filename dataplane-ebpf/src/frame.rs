@@ -3,6 +3,7 @@
 //! head of every packet that TCP keeps for retransmission.
 
 use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 
 use aya_ebpf::bindings::bpf_adj_room_mode::BPF_ADJ_ROOM_MAC;
 use aya_ebpf::bindings::{__sk_buff, BPF_F_INGRESS, xdp_md};
@@ -167,19 +168,14 @@ impl Skb {
         self.fields().hash
     }
 
-    /// Whether the packet's own TCP socket has sent this sequence number before.
+    /// The first sequence number that the packet's own TCP socket has yet to send.
     #[inline(always)]
-    pub fn repeats(self, sequence: u32) -> bool {
+    pub fn next_sequence(self) -> Option<u32> {
         // SAFETY: the context is valid, and each pointer is checked for null before its use.
         unsafe {
-            let socket = self.fields().__bindgen_anon_2.sk;
-            if socket.is_null() {
-                return false;
-            }
-            let socket = bpf::bpf_sk_fullsock(socket);
-            !socket.is_null()
-                && (bpf::bpf_tcp_sock(socket).as_ref())
-                    .is_some_and(|tcp| tcp.snd_nxt.wrapping_sub(sequence).cast_signed() > 0)
+            let socket = NonNull::new(self.fields().__bindgen_anon_2.sk)?;
+            let socket = NonNull::new(bpf::bpf_sk_fullsock(socket.as_ptr()))?;
+            Some(bpf::bpf_tcp_sock(socket.as_ptr()).as_ref()?.snd_nxt)
         }
     }
 

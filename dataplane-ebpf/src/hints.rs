@@ -8,7 +8,7 @@ use aya_ebpf::bindings::__sk_buff;
 use braid_maps::wire::fold;
 use braid_maps::{Count, FlowKey, LiveFlow, bit, each_slot, limits};
 
-use crate::classify::{Packet, TCP_HEADER};
+use crate::classify::{Packet, TCP_HEADER, after};
 use crate::frame::{Frame, Skb};
 use crate::maps;
 use crate::peer::Peer;
@@ -32,12 +32,6 @@ const TIMESTAMPS_LEN: u32 = 12;
 const SACK: u8 = 5;
 /// For experiments (RFC 4727). TCP passes over an option that it does not know.
 const UNKNOWN_OPTION: u8 = 253;
-
-/// Sequence numbers wrap.
-#[inline(always)]
-fn after(a: u32, b: u32) -> bool {
-    (a.wrapping_sub(b) as i32) > 0
-}
 
 /// Notes an incoming burst, and tells whether a later one came before it.
 #[inline(always)]

@@ -12,7 +12,7 @@ use braid_maps::wire::Ethernet;
 use braid_maps::{Count, LivePathState, Settings};
 use bytemuck::Zeroable;
 
-use crate::classify::Packet;
+use crate::classify::{Packet, after};
 use crate::frame::{ETHERNET, Frame, Skb};
 use crate::peer::{Peer, Way};
 use crate::time::{Time, age};
@@ -22,7 +22,7 @@ use crate::{address, maps};
 const LEAST_WINDOW: u32 = 32;
 /// Loss is blamed on a queue of our making only with so many segments under way, ...
 const OWN_QUEUE: u32 = 256;
-/// ... and if one in so many is lost. Flows that can still slow down lose far fewer.
+/// ... and if one in so many is lost, and more than one. Flows that can still slow down lose far fewer.
 const HEAVY_LOSS: u32 = 8;
 
 /// Follows what became of a path's probe in its rail's queue.
@@ -43,9 +43,11 @@ pub fn note_probe(settings: &Settings, state: &LivePathState, was_refused: bool,
 /// Follows what became of the segments before a probe. A probe often finds room where a burst found
 /// none, in a queue that counts bytes above all.
 #[inline(always)]
-pub fn note_reply(state: &LivePathState, interval_us: u32, sent: i32, lost: i32) {
+pub fn note_reply(peer: &Peer, state: &LivePathState, interval_us: u32, sent: i32, lost: i32) {
+    // The next burst finds out whether the window is still full.
+    peer.state.full.set(0);
     let (sent, lost) = (sent.max(1).cast_unsigned(), lost.max(0).cast_unsigned());
-    if lost > sent / HEAVY_LOSS
+    if lost > (sent / HEAVY_LOSS).max(1)
         && under_way(state) >= OWN_QUEUE
         && state.rtt_us.get() >= interval_us
     {
@@ -81,16 +83,14 @@ fn under_way(state: &LivePathState) -> u32 {
 
 /// Notes a striped burst that goes beyond its path's window.
 #[inline(always)]
-pub fn note_burst(settings: &Settings, peer: &Peer, way: Way, len: u32, now: Time) {
+pub fn note_burst(settings: &Settings, peer: &Peer, way: Way, segments: u32, now: Time) {
     let window = u32::from(way.state.window.get());
     if window != 0
         && under_way(way.state) > window
         && let Some(until_ns) = maps::overload()
     {
-        let frames = len.div_ceil(ETHERNET + u32::from(settings.mtu)).min(255) as u8;
-        peer.state
-            .full
-            .set(peer.state.full.get().saturating_add(frames));
+        let owed = u32::from(peer.state.full.get()).saturating_add(segments);
+        peer.state.full.set(owed.min(u8::MAX.into()) as u8);
         // By then a reply has told more, or else a burst must pass to start a round.
         until_ns.set(now.after_us(2 * settings.probe_interval_us));
     }
@@ -128,10 +128,11 @@ fn is_for_full_peer(skb: Skb) -> Option<()> {
     }
     let mut packet = Packet::zeroed();
     packet.read(skb, ethernet.ethertype, ETHERNET);
+    let is_resent = |next| after(next, u32::from_be(packet.tcp.sequence));
     let can_wait = packet.is_tcp()
         && !packet.is_small()
         && !has_turn(skb, &packet, now)
-        && !skb.repeats(u32::from_be(packet.tcp.sequence));
+        && !skb.next_sequence().is_some_and(is_resent);
     can_wait.then(|| maps::count(Count::Deferred))
 }
 

@@ -230,7 +230,7 @@ pub fn record(peer: &Peer, slot: u8, state: &LivePathState, reply: &Control, now
     }
     let sent_since = state.covered.get().wrapping_sub(covered).cast_signed();
     let lost_since = state.missing.get().wrapping_sub(missing).cast_signed();
-    overload::note_reply(state, interval_us, sent_since, lost_since);
+    overload::note_reply(peer, state, interval_us, sent_since, lost_since);
     if carriage::record(state, sent_since, lost_since) {
         review::prompt(peer.state);
     }
@@ -249,7 +249,6 @@ pub fn record(peer: &Peer, slot: u8, state: &LivePathState, reply: &Control, now
     if peer.state.silent.get() & bit(slot) != 0 || is_newest && is_late {
         review::prompt(peer.state);
     }
-    peer.state.full.set(0);
 }
 
 /// The two ends' counts start whenever each takes the other into use. So loss is counted from the

@@ -9,7 +9,7 @@ use etherparse::TcpHeader;
 use crate::frames::{Frame, Ip, V4, V6, sum, tcp_header};
 use crate::outcome::Hook::Ingress;
 use crate::outcome::{Effect, effect};
-use crate::probes::make_due;
+use crate::probes::{hold_rounds, make_due};
 use crate::rig::{Rig, path, with_rig};
 use crate::tunnels::in_vxlan;
 
@@ -119,8 +119,7 @@ fn a_withheld_ack_still_starts_a_round() {
     with_gap_after(&[&TIMESTAMPS], |stream| {
         make_due(stream.rig);
         // The first goes out, and would start the round itself.
-        let began = stream.rig.state().round_ns;
-        stream.rig.change_state(|it| it.round_ns = u64::MAX / 2);
+        let began = hold_rounds(stream.rig);
         assert_eq!(stream.ack(2, &[[3, 4]]), Fate::Blanked);
         stream.rig.change_state(|it| it.round_ns = began);
         let again = stream.ip.segment(stream.header(2, &[[3, 4]]), 0);
@@ -256,7 +255,7 @@ fn a_second_loss_that_is_shown_late_turns_hints_off_until_a_retransmission_prove
             stream.receive(0, gap + 1);
             assert_eq!(stream.ack(gap, &[[gap + 1, gap + 2]]), Fate::Blanked);
             // Not a round, which would count among what the ACK has moved.
-            stream.rig.change_state(|it| it.round_ns = u64::MAX / 2);
+            hold_rounds(stream.rig);
             stream.rig.pass(Duration::from_millis(4));
             assert_eq!(stream.ack(gap, &[[gap + 1, gap + 2]]), Fate::Sent);
         }

@@ -78,15 +78,16 @@ fn each_ack_makes_room_for_a_frame() {
 #[test]
 fn heavy_loss_behind_a_long_queue_of_our_own_gives_a_window() {
     with_rig(|rig| {
-        for (rtt_us, under_way, lost, window) in [
-            (50_000, 1600, 50, 600),
-            (50_000, 1600, 12, 0),
-            (50_000, 255, 50, 0),
-            (4000, 1600, 50, 0),
+        for (rtt_us, under_way, sent, lost, window) in [
+            (50_000, 1600, 100, 50, 600),
+            (50_000, 1600, 100, 12, 0),
+            (50_000, 1600, 4, 1, 0),
+            (50_000, 255, 100, 50, 0),
+            (4000, 1600, 100, 50, 0),
         ] {
             rig.reset();
-            rig.change_state(|state| state.paths[0].tx_segments = 100 + under_way);
-            for (tx_segments, rx_segments) in [(0, 0), (100, 100 - lost)] {
+            rig.change_state(|state| state.paths[0].tx_segments = sent + under_way);
+            for (tx_segments, rx_segments) in [(0, 0), (sent, sent - lost)] {
                 rig.pass(Duration::from_micros(1));
                 let counted = Control {
                     flags: flag::COUNTED,

@@ -17,6 +17,13 @@ pub fn make_due(rig: &mut Rig) {
     rig.pass(PROBE_INTERVAL * 5 / 4);
 }
 
+/// Lets no round start until the state has its `round_ns` back, which this returns.
+pub fn hold_rounds(rig: &mut Rig) -> u64 {
+    let began = rig.state().round_ns;
+    rig.change_state(|state| state.round_ns = u64::MAX / 2);
+    began
+}
+
 /// The probe that we send now, between the rails of this number.
 fn ours(rig: &Rig, rail: u8, vlan: u16, tx_segments: u32) -> Control {
     let frame = Frame::from(probe(rail, rig.now_ns));
@@ -73,10 +80,9 @@ fn a_burst_starts_no_round_and_the_ack_that_it_brings_does() {
     with_rig(|rig| {
         rig.set_paths(&[path(0, VLAN)]);
         make_due(rig);
-        let began = rig.state().round_ns;
         let ack = V4.incoming().tcp([2, 1], 0);
         // The first reviews the peer. An ACK that no burst has asked for starts nothing.
-        rig.change_state(|state| state.round_ns = u64::MAX / 2);
+        let began = hold_rounds(rig);
         rig.run(Ingress(0), &ack.on(0));
         rig.change_state(|state| state.round_ns = began);
         rig.run(Ingress(0), &ack.on(0));

@@ -79,7 +79,8 @@ impl Periods {
     }
 }
 
-/// The periods in force, from a count of the peers that holds for a while.
+/// What takes a walk over all peers to know, and so is kept for a while: the periods in force, and
+/// how far their paths differ.
 pub struct Budget {
     periods: Periods,
     skew_us: f32,

@@ -120,6 +120,15 @@ impl Delay {
     }
 }
 
+/// How much longer the longest round trip is than the shortest, among those that are no more than
+/// `furthest_us` longer. Queues do not count, however old.
+pub fn skew_us(delays: impl Iterator<Item = Delay> + Clone, furthest_us: f32) -> f32 {
+    let rtts = delays.filter(Delay::is_known).map(|it| it.least_us());
+    let nearest_us = rtts.clone().fold(f32::INFINITY, f32::min);
+    let skews = rtts.map(|rtt_us| rtt_us - nearest_us);
+    skews.filter(|&it| it <= furthest_us).fold(0.0, f32::max)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,13 +157,27 @@ mod tests {
         assert_eq!(base_after(Delay::TO_RAISE, 0.0), 20.0);
     }
 
-    #[test]
-    fn the_least_round_trip_outlasts_a_base_that_keeps_rising() {
+    /// A path whose checks have taken each of these times for long enough to become its base.
+    fn lasting(ms: &[u64]) -> Delay {
         let mut delay = Delay::default();
-        for ms in [1, 20, 80] {
+        for &ms in ms {
             (0..Delay::TO_RAISE).for_each(|_| delay.record(Duration::from_millis(ms), 0.0));
         }
+        delay
+    }
+
+    #[test]
+    fn the_least_round_trip_outlasts_a_base_that_keeps_rising() {
+        let delay = lasting(&[1, 20, 80]);
         assert!(delay.base_us() > 79e3 && (1e3..1.125e3).contains(&delay.least_us()));
+    }
+
+    #[test]
+    fn skew_counts_no_queue_and_no_path_that_is_unknown_or_too_far_to_use() {
+        for (other, skew_ms) in [(&[11][..], 10.0), (&[1, 11], 0.0), (&[], 0.0), (&[31], 0.0)] {
+            let delays = [lasting(&[1]), lasting(other)].into_iter();
+            assert_eq!((skew_us(delays, 20e3) / 1e3).round(), skew_ms, "{other:?}");
+        }
     }
 
     #[test]

@@ -8,6 +8,7 @@ use braid_maps::{Mac, NodeId, Rank, mix};
 
 use super::actions::PeerRoute;
 use super::carriage::Passage;
+use super::delay;
 use super::liveness::Cause;
 use super::moment::CoarseMoment;
 use super::path::WatchedPath;
@@ -131,17 +132,10 @@ impl Peer {
         is_behind(1) && others.map(rtt_us).any(is_behind)
     }
 
-    /// How much longer the round trip of its furthest working path is than that of its nearest,
-    /// among those that are no more than `furthest_us` longer. Queues do not count, however old.
+    /// The [`delay::skew_us`] of its working paths.
     pub(super) fn skew_us(&self, furthest_us: f32) -> f32 {
-        let known = self
-            .paths
-            .iter()
-            .filter(|it| it.is_up() && it.delay.is_known());
-        let rtts = known.map(|path| path.delay.least_us());
-        let nearest_us = rtts.clone().fold(f32::INFINITY, f32::min);
-        let skews = rtts.map(|rtt_us| rtt_us - nearest_us);
-        skews.filter(|&it| it <= furthest_us).fold(0.0, f32::max)
+        let working = self.paths.iter().filter(|path| path.is_up());
+        delay::skew_us(working.map(|path| path.delay), furthest_us)
     }
 
     /// Follows a change of this node's rails or config.

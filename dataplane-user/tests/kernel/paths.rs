@@ -69,6 +69,20 @@ fn stripes_share_bytes_by_cost_whatever_the_sizes_of_the_bursts() {
 }
 
 #[test]
+fn stripes_make_room_for_the_acks_and_datagrams_that_keep_to_one_path() {
+    with_rig(|rig| {
+        for other in [V4.tcp([3, 4], 0), V4.udp([3, 4], 24)] {
+            rig.set_paths(&with_rates(&[1, 1]));
+            for _ in 0..400 {
+                rig.run(Egress, &V4.tcp([1, 2], 1400));
+                (0..5).for_each(|_| _ = rig.run(Egress, &other));
+            }
+            assert_in_proportion(&shares(rig, 0), &[1, 1]);
+        }
+    });
+}
+
+#[test]
 fn the_paths_that_are_left_keep_their_proportions_before_the_daemon_knows() {
     with_rig(|rig| {
         rig.set_paths(&with_rates(&[4, 4, 1, 2]));

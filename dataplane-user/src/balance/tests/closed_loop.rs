@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use braid_maps::{Rank, Rate};
 
-use super::cable::{Cable, Wiring};
+use super::cable::{Cable, SEGMENT, Wiring};
 use super::sender::{Congestion, Demand, Sender};
 use crate::balance::{Candidate, Controller, Meter, Share, Tuning};
 use crate::forwarding::PathId;
@@ -25,7 +25,10 @@ pub struct ClosedLoop {
     /// The bytes sent so far, which are all one run.
     run: f64,
     now: f64,
-    next_round: f64,
+    /// When the first and the last frame of each burst under way are acknowledged.
+    acks: Vec<[f64; 2]>,
+    round_due: f64,
+    luck: fastrand::Rng,
     pub probe_interval: f64,
 }
 
@@ -60,7 +63,9 @@ impl ClosedLoop {
             meter: Meter::default(),
             run: 0.0,
             now: 0.0,
-            next_round: 0.0,
+            acks: Vec::new(),
+            round_due: 0.0,
+            luck: fastrand::Rng::with_seed(0),
             probe_interval: 5e-3,
             tuning,
             candidates,
@@ -88,6 +93,21 @@ impl ClosedLoop {
         path
     }
 
+    /// Starts the rounds that fall before `time`. As in the kernel, each is made of the first ACK
+    /// after it is due.
+    fn probe_until(&mut self, time: f64) {
+        loop {
+            self.acks.retain(|&[_, last]| last >= self.round_due);
+            let firsts = self.acks.iter().map(|&[first, _]| first);
+            let starts = firsts.fold(f64::INFINITY, f64::min).max(self.round_due);
+            if starts > time {
+                return;
+            }
+            self.cables.iter_mut().for_each(|cable| cable.probe(starts));
+            self.round_due = starts + self.probe_interval * (0.5 + self.luck.f64());
+        }
+    }
+
     /// Sends for one tick and lets the controller see it. Returns the bytes delivered in order.
     pub fn tick(&mut self) -> f64 {
         let (end, before) = (self.now + TICK, self.sender.delivered);
@@ -98,17 +118,18 @@ impl ClosedLoop {
         let way_back = ways_back.fold(f64::MAX, f64::min);
         while self.now < end {
             match self.sender.poll(self.now) {
-                Err(later) => self.now = later.min(end),
+                Err(later) => {
+                    self.now = later.min(end);
+                    self.probe_until(self.now);
+                }
                 Ok(bytes) => {
                     let path = self.choose(bytes);
-                    let passage = self.cables[path].send(self.now, bytes);
+                    let cable = &mut self.cables[path];
+                    let passage = cable.send(self.now, bytes);
                     self.sender.note_sent(self.now, bytes, &passage, way_back);
-                    if self.now >= self.next_round {
-                        self.next_round = self.now + self.probe_interval;
-                        self.cables
-                            .iter_mut()
-                            .for_each(|cable| cable.probe(self.now));
-                    }
+                    let last = passage.arrives + way_back;
+                    let first = last - (bytes - SEGMENT) / cable.wiring.capacity();
+                    self.acks.push([first, last]);
                 }
             }
         }

@@ -54,7 +54,7 @@ const ABLATIONS: &[Ablation] = &[
     (
         "stop at the speeds",
         |it| it.stops_at_speeds = false,
-        "a queue stands in a port",
+        "a NIC recovers",
     ),
     (
         "recover",

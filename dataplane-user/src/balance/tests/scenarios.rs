@@ -133,6 +133,11 @@ fn streams() -> Vec<Scenario> {
             new("9:1, misreported", &[900, 100].map(misreported), 0.97),
         ),
         new(
+            "25:10:1, misreported",
+            &[2500, 1000, 100].map(misreported),
+            0.9,
+        ),
+        new(
             "a port is a fifth slower",
             &[GIGABIT, slow_port(800.0)],
             0.95,
@@ -144,6 +149,11 @@ fn streams() -> Vec<Scenario> {
         ),
         change("a NIC slows tenfold", GIGABIT, slow_nic, 0.97),
         change("a port slows tenfold", GIGABIT, slow_port(100.0), 0.97),
+        // From when the shares are first level again.
+        Scenario {
+            seconds: [0.6, 0.5],
+            ..change("a NIC recovers", slow_nic, GIGABIT, 0.98)
+        },
         change("a port recovers", slow_port(100.0), GIGABIT, 0.97),
         in_bursts(
             25_000,
@@ -192,14 +202,10 @@ fn burdens() -> Vec<Scenario> {
             [3.0, 8.0],
             change("a port slows 40-fold", GIGABIT, slow_port(25.0), 0.9),
         ),
-        // Each burst on the slow path stalls the flow, and with it the probes that would show that.
-        Scenario {
-            least: [0.7, 0.9],
-            ..of_best(
-                [3.0, 8.0],
-                change("a port slows 200-fold", GIGABIT, slow_port(5.0), 0.0),
-            )
-        },
+        of_best(
+            [3.0, 8.0],
+            change("a port slows 200-fold", GIGABIT, slow_port(5.0), 0.9),
+        ),
         // BBR sizes its window by the quickest path's round trip, so it cannot use a far one.
         Scenario {
             least: [1.5, 0.97],
@@ -270,9 +276,10 @@ fn distractions() -> Vec<Scenario> {
                 ),
             )
         },
+        // No queue shows the repair, so a factor of 1/24 has to double five times.
         even(
             300.0,
-            [15.0, 1.0],
+            [35.0, 1.0],
             change("a port recovers unloaded", slow_port(100.0), GIGABIT, 0.98),
         ),
         Scenario {

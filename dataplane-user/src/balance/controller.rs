@@ -24,6 +24,8 @@ pub struct Controller {
     /// The time since the last step.
     span: Duration,
     trial: Option<Trial>,
+    /// Whether the kernel's probes have timed the paths, and not just the daemon's few checks.
+    is_timed: bool,
 }
 
 #[derive(Debug)]
@@ -88,10 +90,12 @@ impl Controller {
         }
     }
 
-    /// Whether its shares differ from those of the speeds by more than noise.
-    pub fn has_learned(&self, tuning: &Tuning) -> bool {
+    /// Whether its shares differ by more than noise from those of a peer without traffic.
+    pub fn has_learned(&self, tuning: &Tuning, candidates: &[Candidate]) -> bool {
+        let lags = |it: &Self| (it.shares(tuning, candidates).into_iter()).map(|it| it.plan.lag);
         let mut paths = self.paths.iter();
         paths.any(|path| path.factor < tuning.neutral_factor || path.rest.is_some())
+            || lags(self).ne(lags(&Self::default()))
     }
 
     pub fn bytes(&self) -> usize {
@@ -108,6 +112,12 @@ impl Controller {
                 resting: control.and_then(|control| Some(control.rest.as_ref()?.why)),
             }
         };
+        let near_us = if self.is_timed {
+            tuning.near_us
+        } else {
+            tuning.untimed_near_us
+        };
+        let tuning = &Tuning { near_us, ..*tuning };
         shares::divide(tuning, candidates.iter().map(weigh).collect())
     }
 
@@ -136,8 +146,10 @@ impl Controller {
             control.queue_us = sample.queue_us.or(control.queue_us);
         }
         self.span += span;
+        let is_newly_timed = !self.is_timed && samples.iter().any(|it| it.answers > 0);
+        self.is_timed |= is_newly_timed;
         if !self.has_news(tuning) {
-            return false;
+            return is_newly_timed;
         }
         let state = |it: &Control| (it.factor, it.rest.is_some());
         let before: Vec<_> = self.paths.iter().map(state).collect();
@@ -150,7 +162,7 @@ impl Controller {
         for control in &mut self.paths {
             (control.bytes, control.answers, control.queue_us) = (0, 0, None);
         }
-        self.paths.iter().map(state).ne(before)
+        is_newly_timed || self.paths.iter().map(state).ne(before)
     }
 
     /// The paths that carried data since the last step.

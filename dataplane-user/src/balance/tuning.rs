@@ -25,6 +25,9 @@ pub struct Tuning {
     // Which paths short messages and small packets avoid.
     /// Round trips are alike within a quarter and this, or the time of a frame if that is longer.
     pub near_us: f32,
+    /// That, until traffic has timed them. A few checks err by a CPU's time to wake, which would
+    /// keep messages off sound paths, and give idle peers a route each.
+    pub untimed_near_us: f32,
     /// TCP keeps about so many bursts queued, so a path this many times slower delivers in time.
     pub queued_bursts: f32,
     /// A path joins a run that has lasted this many times as long as it would delay the run's end.
@@ -86,6 +89,7 @@ impl Tuning {
             furthest_bytes: 2_097_152.0,
             furthest_us: 20_000.0,
             near_us: 100.0,
+            untimed_near_us: 3000.0,
             queued_bursts: 3.0,
             amortization: 16.0,
             surplus_run: 1 << 22,

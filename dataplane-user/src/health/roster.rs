@@ -85,10 +85,17 @@ impl Roster {
         })
     }
 
-    pub fn adopt(&mut self, now: Moment, local: &Local, mac: Mac, forwarding: &Forwarding) {
+    pub fn adopt(
+        &mut self,
+        now: Moment,
+        local: &Local,
+        mac: Mac,
+        forwarding: &Forwarding,
+    ) -> &Peer {
         let place = self.enter(now, mac);
         self.peers[place].adopt(forwarding, now);
         report::note_silently(local, &mut self.peers[place]);
+        &self.peers[place]
     }
 
     /// Takes a hello, and tells whether its sender is owed ours.

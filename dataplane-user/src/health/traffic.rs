@@ -30,15 +30,15 @@ struct Remembered {
 
 impl Traffic {
     /// Takes over the shares that an earlier daemon left in the maps.
-    pub fn adopt(&mut self, now: Moment, local: &Local, mac: Mac, forwarding: &Forwarding) {
-        self.remember(now, local, mac, Controller::adopt(&forwarding.paths));
+    pub fn adopt(&mut self, now: Moment, local: &Local, peer: &Peer, forwarding: &Forwarding) {
+        self.remember(now, local, peer, Controller::adopt(&forwarding.paths));
     }
 
-    fn remember(&mut self, now: Moment, local: &Local, mac: Mac, controller: Controller) {
-        if controller.has_learned(&local.tuning()) {
+    fn remember(&mut self, now: Moment, local: &Local, peer: &Peer, controller: Controller) {
+        if controller.has_learned(&local.tuning(), &peer.candidates(local)) {
             let until = now + MEMORY;
             self.remembered
-                .insert(mac, Remembered { controller, until });
+                .insert(peer.mac, Remembered { controller, until });
         }
     }
 
@@ -98,7 +98,8 @@ impl Traffic {
         });
         for mac in ended {
             let load = self.active.remove(&mac).expect("it was just seen");
-            self.remember(now, local, mac, load.into_controller());
+            let peer = roster.get(mac).expect("it was just seen");
+            self.remember(now, local, peer, load.into_controller());
             notes.touch(mac, true);
         }
         for (mac, _) in self.remembered.extract_if(.., |_, it| now >= it.until) {

@@ -3,7 +3,7 @@
 use braid_maps::{Lag, Rank, Rate};
 
 use crate::balance::ranks::{LeftOut, Weighed};
-use crate::balance::{Candidate, Controller, Share, Tuning, shares};
+use crate::balance::{Candidate, Share, Tuning, shares};
 use crate::forwarding::PathId;
 
 pub fn path(rail: u8, peer_rail: u8, mbps: u64, peer_mbps: u64) -> Candidate {
@@ -26,7 +26,12 @@ pub fn path(rail: u8, peer_rail: u8, mbps: u64, peer_mbps: u64) -> Candidate {
 }
 
 fn share(paths: &[Candidate]) -> Vec<Share> {
-    Controller::default().shares(&Tuning::new(65_536), paths)
+    let weighed = |&path| Weighed {
+        path,
+        factor: 1.0,
+        resting: None,
+    };
+    shares::divide(&Tuning::new(65_536), paths.iter().map(weighed).collect())
 }
 
 /// The share of the second of two like paths, once it has been cut to `factor`.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use braid_maps::Lag;
+
 use super::ranks::path;
 use crate::balance::{Candidate, Controller, Sample, Share, Tuning};
 
@@ -59,4 +61,22 @@ fn a_slow_path_that_carries_only_acks_draws_no_share_from_a_busy_one() {
     // The closed loop sends only streams, so this rule is taken out here.
     tuning.tried_part = 0.0;
     assert!(slow_after(&tuning, 20_000).fraction > 0.12);
+}
+
+#[test]
+fn a_slightly_longer_round_trip_counts_once_traffic_has_timed_it() {
+    let tuning = Tuning::new(25_000);
+    for (rtt_us, idle, busy) in [
+        (60.0, Lag::None, Lag::None),
+        (1000.0, Lag::None, Lag::Far),
+        (5000.0, Lag::Far, Lag::Far),
+    ] {
+        let mut paths = [0, 1].map(|rail| path(rail, rail, 1000, 1000));
+        paths[1].base_rtt_us = Some(rtt_us);
+        let mut controller = Controller::default();
+        assert_eq!(controller.shares(&tuning, &paths)[1].plan.lag, idle);
+        let shares = take(&mut controller, &tuning, &paths, 1, [(1000, 0.0); 2]);
+        assert_eq!(shares[1].plan.lag, busy);
+        assert_eq!(controller.has_learned(&tuning, &paths), idle != busy);
+    }
 }

@@ -71,8 +71,8 @@ impl Network {
     ) -> (Self, Actions) {
         let (mut roster, mut traffic) = (Roster::default(), Traffic::default());
         for (&mac, forwarding) in peers {
-            roster.adopt(now, &local, mac, forwarding);
-            traffic.adopt(now, &local, mac, forwarding);
+            let peer = roster.adopt(now, &local, mac, forwarding);
+            traffic.adopt(now, &local, peer, forwarding);
         }
         let mut network = Self {
             budget: Budget::new(now, &local, &roster, &traffic),

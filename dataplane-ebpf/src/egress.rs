@@ -106,6 +106,8 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
         && (packet.is_tcp() || skb.protocol() == ARP)
         && skb.segment_size() == 0
     {
+        let left = (peer.state.resumed.get()).saturating_sub((!packet.is_small()).into());
+        peer.state.resumed.set(left);
         core::hint::black_box(braid_hedge(skb.raw(), channel.0, slot.into()));
     }
 

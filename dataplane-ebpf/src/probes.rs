@@ -23,6 +23,9 @@ const REPORT_US: u32 = 500_000;
 /// How much longer the paths in use are waited for, if only one that is drained or held has answered.
 /// It may be about to be unplugged, or drop all data, and it answers first because it carries nothing.
 const LAST_RESORT_US: u32 = 50_000;
+/// A stalled TCP sends fewer large segments than this. More are a burst that came cut into frames, as
+/// a guest's may, and their copies would take the rails' time.
+const STALLED_SEGMENTS: u8 = 4;
 
 #[inline(always)]
 pub fn note_data(peer: &Peer) {
@@ -105,7 +108,7 @@ pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, is_asked: bool, n
         return false;
     }
     let is_in_doubt = occasion != Occasion::Routine || now.ns >= due.after_us(interval_us / 2);
-    state.resumed.set(is_in_doubt.into());
+    state.resumed.set(u8::from(is_in_doubt) * STALLED_SEGMENTS);
     state.urgent.set((is_in_doubt && !is_asked).into());
     state.used.set(State::UNUSED);
     true

@@ -54,7 +54,8 @@ shared! {
         pub turn: u8,
         /// What has passed since the latest round: one of the constants of [`State`].
         pub used: u8,
-        /// 1 if the latest round ended a silence, during which any path may have died.
+        /// Not 0 if the latest round ended a silence, during which any path may have died: so many
+        /// more large segments go on two paths.
         pub resumed: u8,
         /// The frames that went beyond a path's `window`, less one for each ACK since.
         pub full: u8,

@@ -25,7 +25,7 @@ pub struct Tuning {
     // Which paths short messages and small packets avoid.
     /// Round trips are alike within a quarter and this, or the time of a frame if that is longer.
     pub near_us: f32,
-    /// That, until traffic has timed them. A few checks err by a CPU's time to wake, which would
+    /// That, until traffic has timed them. A few checks can err by a millisecond, which would
     /// keep messages off sound paths, and give idle peers a route each.
     pub untimed_near_us: f32,
     /// TCP keeps about so many bursts queued, so a path this many times slower delivers in time.

@@ -371,6 +371,20 @@ fn a_reply_goes_no_further() {
 }
 
 #[test]
+fn after_a_silence_all_requests_are_copied_but_only_the_start_of_a_stream() {
+    with_rig(|rig| {
+        for (payload, copies) in [(16, 40), (1400, 4)] {
+            rig.reset();
+            make_due(rig);
+            rig.pass(PROBE_INTERVAL);
+            let segment = V4.tcp([1, 2], payload);
+            let copied = (0..40).filter(|_| rig.transmit(&segment).1.contains("wary_copies"));
+            assert_eq!(copied.count(), copies);
+        }
+    });
+}
+
+#[test]
 fn after_a_silence_tcp_goes_over_a_second_path_too_and_udp_does_not() {
     with_rig(|rig| {
         for (frame, after_silence, copies) in [

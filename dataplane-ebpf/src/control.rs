@@ -132,6 +132,8 @@ fn note_nonce(frame: &Control, epoch: u32, state: &LivePathState) -> bool {
     let newest = match (frame.kind, frame.flags & flag::FROM_DAEMON) {
         // A probe from before the peer's reboot has a nonce that would shut out all later ones.
         (kind::PROBE, _) if epoch != 0 && epoch != frame.epoch => return true,
+        // Those of a train may overtake each other, and a refusal would pass for loss.
+        (kind::PROBE, _) if frame.size != 0 => return true,
         (kind::PROBE, 0) => &state.kernel_probe,
         (kind::PROBE, _) => &state.daemon_probe,
         _ => &state.reply,

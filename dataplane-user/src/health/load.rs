@@ -151,7 +151,9 @@ impl Load {
             if let Some(ended) = window.add(now, sample.covered, sample.lost, is_congested) {
                 let is_common = least_other.is_some_and(|other| other > ended.ratio / 4.0);
                 let is_bearable = ended.ratio <= MOST_EXCUSED || least_other.is_none();
-                let is_excused = ended.was_congested && is_bearable || is_common;
+                // Under light traffic a window is so long that it may have an outage each time.
+                let had_outage = path.liveness.since() >= ended.start;
+                let is_excused = ended.was_congested && is_bearable || is_common || had_outage;
                 path.record_loss(ended.ratio, is_excused);
             }
             loads.push(PathLoad {

@@ -51,8 +51,8 @@ impl Loss {
         }
     }
 
-    /// Takes a window of data. Congestion drops frames too, so `excused` tells that the path's own
-    /// queue, or as much loss on the other paths, accounts for it.
+    /// Takes a window of data. `excused` tells that something else accounts for its loss: an outage,
+    /// the path's own queue, or as much loss on the other paths.
     pub fn record_data(&mut self, ratio: f32, excused: bool) {
         if self.is_lossy() {
             return;
@@ -92,6 +92,7 @@ pub struct Window {
 
 /// A window that has ended.
 pub struct Losses {
+    pub start: Moment,
     pub ratio: f32,
     /// Whether the path's queue stood out most of the time.
     pub was_congested: bool,
@@ -130,6 +131,7 @@ impl Window {
             return None;
         }
         let losses = Losses {
+            start: self.start,
             ratio: (self.lost as f32 / self.sent as f32).clamp(0.0, 1.0),
             was_congested: self.congested > 0,
         };

@@ -1,7 +1,8 @@
 //! One path, and the daemon's checks of it.
 //!
-//! A check is a small probe, behind some padded ones if the MTU or the loss is in question. The
-//! path keeps them in order, so the small one's reply also tells that the others' will not come.
+//! A check is a small probe, behind some padded ones if the MTU or the loss is in question. A path
+//! seldom reorders them, so the small one's reply also tells that the others' will not come. Only a
+//! train waits for those, since it has to tell a rare loss from none.
 //! A probe in an IP packet is a check by itself, since a NIC may give it another queue.
 
 use std::time::Duration;
@@ -58,7 +59,26 @@ struct Check {
     size: u16,
     is_train: bool,
     is_in_ip: bool,
-    passed: u8,
+    /// A bit for each probe that has been answered, by its number. The small one is number 0.
+    replies: u16,
+}
+
+impl Check {
+    /// A probe's serial has its check's below this bit, and its own number above.
+    const NUMBER_SHIFT: u32 = 16;
+
+    fn is_answered(&self) -> bool {
+        self.replies & 1 != 0
+    }
+
+    /// How many of the padded probes have been answered.
+    fn passed(&self) -> u8 {
+        (self.replies >> 1).count_ones() as u8
+    }
+
+    fn is_complete(&self) -> bool {
+        self.is_answered() && (!self.is_train || self.passed() == TRAIN)
+    }
 }
 
 /// What a check needs to know of the peer and the node.
@@ -255,7 +275,13 @@ impl WatchedPath {
                 let counts = context.trusts_ip && self.is_up();
                 self.inquire(|inquiry| inquiry.doubt.record_probe(!counts));
             }
-            // A train counts for nothing here: its replies may only be late, if we were paused.
+            // A train that has lost some of its probes. It has had its pause.
+            Some(check) if check.is_answered() => {
+                self.liveness.answered();
+                self.end_check(context, check);
+                (self.due, self.answered) = (context.now.into(), context.now);
+            }
+            // Any other train counts for nothing: its replies may only be late, if we were paused.
             Some(_) => {
                 self.liveness.missed(context.now);
                 self.inquire(|inquiry| inquiry.doubt = Doubt::default());
@@ -300,7 +326,7 @@ impl WatchedPath {
             size,
             is_train: padded == TRAIN,
             is_in_ip,
-            passed: 0,
+            replies: 0,
         };
         self.inquire(|inquiry| inquiry.check = Some(check));
         self.due = (now + periods.timeout.max(self.patience())).into();
@@ -309,19 +335,17 @@ impl WatchedPath {
             vlan,
             peer_rail,
         } = self.id;
-        let probe = move |size| Frame {
+        let probe = move |number: u8| Frame {
             rail,
             vlan,
             to: peer.with_rail(peer_rail),
             kind: kind::PROBE,
             flags: flag::FROM_DAEMON | (flag::IN_IP * u16::from(is_in_ip)),
-            serial: serial.into(),
-            size,
+            serial: u32::from(number) << Check::NUMBER_SHIFT | u32::from(serial),
+            size: size * u16::from(number != 0),
             records: Vec::new(),
         };
-        std::iter::repeat_n(size, padded.into())
-            .chain([0])
-            .map(probe)
+        (0..=padded).rev().map(probe)
     }
 
     /// Takes a reply, or returns `None` if it is not fresh. A late one is still a sign of life.
@@ -332,14 +356,18 @@ impl WatchedPath {
         if sent <= self.answered || sent > now {
             return None;
         }
-        self.answered = sent;
-        let is_current = |check: &Check| u32::from(check.serial) == reply.tx_segments;
-        let check = self.inquiry().check.filter(is_current);
-        if reply.size != 0 {
-            if let Some(mut check) = check {
-                check.passed = check.passed.saturating_add(1);
-                self.inquire(|inquiry| inquiry.check = Some(check));
+        let mut check = (self.inquiry().check).filter(|it| it.serial == reply.tx_segments as u16);
+        if let Some(check) = &mut check {
+            let bit = 1_u16.checked_shl(reply.tx_segments >> Check::NUMBER_SHIFT);
+            check.replies |= bit.filter(|bit| check.replies & bit == 0)?;
+            self.inquire(|inquiry| inquiry.check = Some(*check));
+            if !check.is_complete() {
+                return Some(false);
             }
+        }
+        // The replies to one check may come in any order, and none of them may count again.
+        self.answered = if check.is_some() { now } else { sent };
+        if check.is_none() && reply.size != 0 {
             return Some(false);
         }
         let before = (self.delay.base_us(), self.mtu, self.passage);
@@ -381,9 +409,9 @@ impl WatchedPath {
             ..
         } = self.inquiry();
         if check.is_train {
-            loss.record_train(check.passed);
+            loss.record_train(check.passed());
         } else if check.size != 0 {
-            search.record(&mut self.mtu, check.size, check.passed > 0, context.mtu);
+            search.record(&mut self.mtu, check.size, check.passed() > 0, context.mtu);
             self.mtu_checked = context.now.into();
         }
         // Whatever checks the MTU checks IP too.

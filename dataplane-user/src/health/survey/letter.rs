@@ -8,7 +8,7 @@ use braid_maps::{Drop, Mac};
 use crate::forwarding::PathId;
 use crate::health::{Frame, Local, Moment, Peer};
 
-/// Marks the serial of an exam's probe. Those of the usual checks have 16 bits.
+/// Marks the serial of an exam's probe. Those of the usual checks have 20 bits.
 pub const EXAM: u32 = 1 << 31;
 /// How far a letter may lag behind its sender's newest hello.
 const SKEW_NS: u64 = 1_000_000_000;

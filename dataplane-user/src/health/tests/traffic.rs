@@ -45,6 +45,29 @@ fn a_path_that_loses_one_segment_in_a_hundred_is_avoided_until_it_is_clean() {
 }
 
 #[test]
+fn probes_that_overtake_each_other_are_not_lost() {
+    let mut world = streaming();
+    world.nodes[1].losses[1] = 0.01;
+    world.within(2 * SECOND, |world| world.is(Degraded, 0, 1, 1));
+    world.nodes[1].losses[1] = 0.0;
+    world.reorders = true;
+    world.within(5 * SECOND, |world| world.is(Up, 0, 1, 1));
+}
+
+#[test]
+fn what_outages_lose_makes_no_path_lossy() {
+    let mut world = streaming();
+    for _ in 0..6 {
+        world.set_cut(1, 1, true);
+        world.run(TICK * 5);
+        world.set_cut(1, 1, false);
+        world.nodes[0].programs.miss(1, 50);
+        world.run(TICK * 6);
+    }
+    assert_eq!(world.nodes[0].events, []);
+}
+
+#[test]
 fn loss_that_is_slight_or_that_congestion_explains_degrades_nothing() {
     for (losses, queues_us) in [
         ([0.0, 0.002], [0, 0]),

@@ -222,6 +222,8 @@ pub struct World {
     pub nodes: Vec<Node>,
     /// While it is `Some`, every frame that reaches a daemon is added, with its receiver.
     pub tape: Option<Vec<(usize, Transit)>>,
+    /// Whether frames that are sent together arrive in any order.
+    pub reorders: bool,
     wire: Vec<Transit>,
     luck: fastrand::Rng,
 }
@@ -238,6 +240,7 @@ impl World {
                 .map(|index| Node::new(index, rails, vlans))
                 .collect(),
             tape: None,
+            reorders: false,
             wire: Vec::new(),
             luck: fastrand::Rng::with_seed(1),
         }
@@ -338,6 +341,9 @@ impl World {
             let running: Vec<_> = (0..self.nodes.len())
                 .filter(|&node| self.nodes[node].daemon.is_some())
                 .collect();
+            if self.reorders {
+                self.luck.shuffle(&mut self.wire);
+            }
             for frame in std::mem::take(&mut self.wire) {
                 match frame.header().ethernet.destination {
                     wire::ALL_NODES => running.iter().for_each(|&to| self.deliver(to, &frame)),

@@ -95,7 +95,7 @@ impl Controller {
         let lags = |it: &Self| (it.shares(tuning, candidates).into_iter()).map(|it| it.plan.lag);
         let mut paths = self.paths.iter();
         paths.any(|path| path.factor < tuning.neutral_factor || path.rest.is_some())
-            || lags(self).ne(lags(&Self::default()))
+            || self.is_timed && lags(self).ne(lags(&Self::default()))
     }
 
     pub fn bytes(&self) -> usize {

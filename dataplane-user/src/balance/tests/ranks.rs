@@ -25,26 +25,23 @@ pub fn path(rail: u8, peer_rail: u8, mbps: u64, peer_mbps: u64) -> Candidate {
     }
 }
 
-fn share(paths: &[Candidate]) -> Vec<Share> {
-    let weighed = |&path| Weighed {
+fn divide(burst_bytes: u32, paths: impl Iterator<Item = (Candidate, f32)>) -> Vec<Share> {
+    let weighed = paths.map(|(path, factor)| Weighed {
         path,
-        factor: 1.0,
+        factor,
         resting: None,
-    };
-    shares::divide(&Tuning::new(65_536), paths.iter().map(weighed).collect())
+    });
+    shares::divide(&Tuning::new(burst_bytes), weighed.collect())
+}
+
+fn share(paths: &[Candidate]) -> Vec<Share> {
+    divide(65_536, paths.iter().map(|&path| (path, 1.0)))
 }
 
 /// The share of the second of two like paths, once it has been cut to `factor`.
 fn measured(factor: f32, burst_bytes: u32) -> Share {
-    let weighed = |rail, factor| Weighed {
-        path: path(rail, rail, 1000, 1000),
-        factor,
-        resting: None,
-    };
-    shares::divide(
-        &Tuning::new(burst_bytes),
-        vec![weighed(0, 1.0), weighed(1, factor)],
-    )[1]
+    let paths = [0, 1].map(|rail| path(rail, rail, 1000, 1000));
+    divide(burst_bytes, paths.into_iter().zip([1.0, factor]))[1]
 }
 
 fn percents(paths: &[Candidate]) -> Vec<u32> {

@@ -2,13 +2,13 @@
 
 use aya_ebpf::bindings::__sk_buff;
 use braid_maps::wire::Ethernet;
-use braid_maps::{Channel, Count, Drop, Mode, NO_SLOT, NodeId, Settings, Wish, bit};
+use braid_maps::{Channel, Count, Drop, Mode, NO_SLOT, NodeId, Settings, State, Wish, bit};
 use bytemuck::Zeroable;
 
 use crate::classify::Packet;
 use crate::frame::{ARP, ETHERNET, Frame, Note, Skb};
 use crate::peer::{Peer, Way};
-use crate::probes::Occasion;
+use crate::probes::{Cue, Occasion};
 use crate::time::Time;
 use crate::verdict::{Result, Verdict};
 use crate::{
@@ -96,18 +96,20 @@ fn to_peer(skb: Skb, settings: &Settings, peer: &Peer, channel: Channel, now: Ti
         overload::note_burst(settings, peer, way, segments, now);
     }
 
-    probes::note_data(peer);
-    let starts_round = probes::claim_round(skb, settings, peer, false, now);
+    let cue = probes::note_sent(settings, peer, now);
+    let starts_round = probes::claim_round(skb, settings, peer, cue, now);
+    // Other segments may be a burst that came cut into frames, as a guest's does. Their copies would
+    // take the rails' time.
+    let may_stall = cue == Cue::Pause
+        || peer.state.doubt.get() != State::NO_DOUBT && (starts_round || packet.is_small());
     if mode == Mode::Protect {
         // XDP may drop the later copy unseen, so neither end counts these towards loss.
         segments *= braid_protect(skb.raw(), channel.0, slot.into(), packet.size);
-    } else if peer.state.resumed.get() != 0
+    } else if may_stall
         && (starts_round || way.state.waiting_us.get() != 0)
         && (packet.is_tcp() || skb.protocol() == ARP)
         && skb.segment_size() == 0
     {
-        let left = (peer.state.resumed.get()).saturating_sub((!packet.is_small()).into());
-        peer.state.resumed.set(left);
         core::hint::black_box(braid_hedge(skb.raw(), channel.0, slot.into()));
     }
 
@@ -130,9 +132,9 @@ extern "C" fn braid_salvage(skb: *mut __sk_buff, id: u64, now_ns: u64) -> u32 {
         Time { ns: now_ns },
     );
     if let (Some(settings), Some(peer)) = (maps::settings(), Peer::as_reviewed(id))
-        && probes::occasion(settings, &peer, false, now) != Occasion::None
+        && probes::occasion(settings, &peer, Cue::None, now) != Occasion::None
         && address::name_recipient(skb, id).is_ok()
-        && probes::claim_round(skb, settings, &peer, false, now)
+        && probes::claim_round(skb, settings, &peer, Cue::None, now)
     {
         probes::sow(skb, settings);
         return 1;

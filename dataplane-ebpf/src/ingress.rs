@@ -13,6 +13,7 @@ use crate::classify::Packet;
 use crate::control::{self, Next};
 use crate::frame::{ETHERNET, Frame, Skb};
 use crate::peer::Peer;
+use crate::probes::Cue;
 use crate::time::Time;
 use crate::verdict::{Result, Verdict, for_tc};
 use crate::{atomic, blank, hints, maps, overload, plain, probes, protect, repeats, review};
@@ -101,7 +102,7 @@ fn from_control(skb: Skb, lane: Lane) -> Result {
     frame.flags |= u16::from(is_trimmed) * flag::TRIMMED;
     // A node that sends nothing but bursts, and gets no ACKs, has no other frame to make a round of.
     let next = control::handle(settings, frame, vetted, |peer, is_urgent, now| {
-        if probes::claim_round(skb, settings, peer, is_urgent, now) {
+        if probes::claim_round(skb, settings, peer, Cue::of_probe(is_urgent), now) {
             probes::sow(skb, settings);
         }
         true
@@ -169,7 +170,7 @@ fn from_peer(
     }
     if let Some(now) = now {
         probes::note_data(peer);
-        if probes::claim_round(skb, settings, peer, false, now) {
+        if probes::claim_round(skb, settings, peer, Cue::None, now) {
             probes::sow(skb, settings);
         }
     }

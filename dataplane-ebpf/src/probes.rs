@@ -23,15 +23,42 @@ const REPORT_US: u32 = 500_000;
 /// How much longer the paths in use are waited for, if only one that is drained or held has answered.
 /// It may be about to be unplugged, or drop all data, and it answers first because it carries nothing.
 const LAST_RESORT_US: u32 = 50_000;
-/// A stalled TCP sends fewer large segments than this. More are a burst that came cut into frames, as
-/// a guest's may, and their copies would take the rails' time.
-const STALLED_SEGMENTS: u8 = 4;
 
 #[inline(always)]
 pub fn note_data(peer: &Peer) {
     // Reading leaves the cache line shared.
     if peer.state.used.get() == State::UNUSED {
         peer.state.used.set(State::USED);
+    }
+}
+
+/// What a frame tells of the paths, beyond its being there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cue {
+    None,
+    /// It is the first that we send for a whole interval, as when TCP has waited for a timer.
+    Pause,
+    /// It is a probe by which the peer doubts its paths.
+    Asked,
+}
+
+impl Cue {
+    #[inline(always)]
+    pub fn of_probe(is_urgent: bool) -> Self {
+        if is_urgent { Self::Asked } else { Self::None }
+    }
+}
+
+/// Notes data on its way out.
+#[inline(always)]
+pub fn note_sent(settings: &Settings, peer: &Peer, now: Time) -> Cue {
+    note_data(peer);
+    let (now_us, sent_us) = (now.us(), peer.state.sent_us.get());
+    peer.state.sent_us.set(now_us);
+    if age(now_us, sent_us) > settings.probe_interval_us {
+        Cue::Pause
+    } else {
+        Cue::None
     }
 }
 
@@ -49,8 +76,8 @@ pub enum Occasion {
     Routine,
     /// A path to another peer has fallen silent, and may share its fault with one to this peer.
     Alarm,
-    /// The peer doubts its paths. What it sent may never have come to start a round here.
-    Asked,
+    /// A path may have died unseen: see [`Cue`].
+    Cued,
 }
 
 /// When the next round is due: after half an interval to one and a half, by the clock's last digits.
@@ -65,10 +92,13 @@ fn due(settings: &Settings, previous: Time) -> Time {
 }
 
 #[inline(always)]
-pub fn occasion(settings: &Settings, peer: &Peer, is_asked: bool, now: Time) -> Occasion {
+pub fn occasion(settings: &Settings, peer: &Peer, cue: Cue, now: Time) -> Occasion {
     let previous = Time {
         ns: peer.state.round_ns.get(),
     };
+    if cue != Cue::None && now.ns >= previous.after_us(review::SLACK_US) {
+        return Occasion::Cued;
+    }
     if peer.state.used.get() != State::UNUSED {
         if now.ns >= due(settings, previous).ns {
             return Occasion::Routine;
@@ -77,21 +107,17 @@ pub fn occasion(settings: &Settings, peer: &Peer, is_asked: bool, now: Time) -> 
             return Occasion::Alarm;
         }
     }
-    if is_asked && now.ns >= previous.after_us(review::SLACK_US) {
-        Occasion::Asked
-    } else {
-        Occasion::None
-    }
+    Occasion::None
 }
 
 /// Whether this frame is the one that starts the next round. If so, [`sow`] must follow.
 #[inline(always)]
-pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, is_asked: bool, now: Time) -> bool {
+pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, cue: Cue, now: Time) -> bool {
     let (state, interval_us) = (peer.state, settings.probe_interval_us);
     let previous = Time {
         ns: state.round_ns.get(),
     };
-    let occasion = occasion(settings, peer, is_asked, now);
+    let occasion = occasion(settings, peer, cue, now);
     if occasion == Occasion::None {
         return false;
     }
@@ -108,8 +134,11 @@ pub fn claim_round(skb: Skb, settings: &Settings, peer: &Peer, is_asked: bool, n
         return false;
     }
     let is_in_doubt = occasion != Occasion::Routine || now.ns >= due.after_us(interval_us / 2);
-    state.resumed.set(u8::from(is_in_doubt) * STALLED_SEGMENTS);
-    state.urgent.set((is_in_doubt && !is_asked).into());
+    state.doubt.set(match (is_in_doubt, cue) {
+        (false, _) => State::NO_DOUBT,
+        (true, Cue::Asked) => State::PEERS_DOUBT,
+        (true, _) => State::OWN_DOUBT,
+    });
     state.used.set(State::UNUSED);
     true
 }
@@ -195,7 +224,7 @@ fn send_probe(skb: Skb, id: NodeId, slot: u8, now: Time) -> Option<()> {
         },
         version: wire::VERSION,
         kind: kind::PROBE,
-        flags: peer.state.urgent.get() as u16 * flag::URGENT,
+        flags: u16::from(peer.state.doubt.get() == State::OWN_DOUBT) * flag::URGENT,
         vlan: key.vlan,
         cluster: settings.cluster,
         sent_ns: now.ns,

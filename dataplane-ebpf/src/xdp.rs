@@ -12,7 +12,7 @@ use crate::classify::Packet;
 use crate::control::{self, Next};
 use crate::frame::{ETHERNET, Frame, TAG, Xdp};
 use crate::peer::Peer;
-use crate::probes::Occasion;
+use crate::probes::{Cue, Occasion};
 use crate::verdict::{Result, Verdict};
 use crate::{maps, probes, protect};
 
@@ -79,7 +79,7 @@ fn from_control(frame: Xdp, settings: &Settings, rail: u8, vlan: Option<u16>) ->
     }
     // Only TC can make a round of our own out of a probe.
     let stays_here = |peer: &Peer, is_urgent, now| {
-        probes::occasion(settings, peer, is_urgent, now) == Occasion::None
+        probes::occasion(settings, peer, Cue::of_probe(is_urgent), now) == Occasion::None
     };
     match control::handle(settings, header, vetted, stays_here)? {
         Next::Nothing => Ok(Verdict::Spent),

@@ -46,17 +46,16 @@ shared! {
         pub run: u32,
         /// The largest of the recent bursts.
         pub burst: u32,
-        /// The kernel's hash of the flow that was last striped, by which probes join its queues.
-        pub hash: u32,
+        /// When data last went to the peer.
+        pub sent_us: u32,
         /// When the newest probe that any path answered had left.
         pub answered_us: u32,
         /// The next place in the route's ring of turns.
         pub turn: u8,
         /// What has passed since the latest round: one of the constants of [`State`].
         pub used: u8,
-        /// Not 0 if the latest round ended a silence, during which any path may have died: so many
-        /// more large segments go on two paths.
-        pub resumed: u8,
+        /// Whether a path may have died unseen before the latest round: a constant of [`State`].
+        pub doubt: u8,
         /// The frames that went beyond a path's `window`, less one for each ACK since.
         pub full: u8,
         pub paths: [PathState; BLOCK],
@@ -66,8 +65,8 @@ shared! {
         pub reported_us: u32,
         /// The peer's epoch, to which the paths' nonces belong.
         pub epoch: u32,
-        /// 1 if the latest round asks the peer for one of its own.
-        pub urgent: u32,
+        /// The kernel's hash of the flow that was last striped, by which probes join its queues.
+        pub hash: u32,
         /// The shortest round trip among the paths that answer, or 0.
         pub quickest_us: u32,
         /// The sequence number that follows the furthest striped burst.
@@ -125,6 +124,12 @@ impl State {
     pub const USED: u8 = 1;
     /// A burst, when the next round was due.
     pub const WANTED: u8 = 2;
+
+    pub const NO_DOUBT: u8 = 0;
+    /// The peer has asked for the round.
+    pub const PEERS_DOUBT: u8 = 1;
+    /// The round asks the peer for one of its own.
+    pub const OWN_DOUBT: u8 = 2;
 
     /// Whether a path takes so much longer than the peer's quickest that no queue excuses it: what
     /// waits there would be sent again before it arrived.

@@ -55,8 +55,8 @@ fn map_entries_keep_their_layout() {
         Path == 12 { key 0, cost 4, flow_cost 6, least_run 8, lag 10, backup 11 }
         State >= 440 {
             route 0, review_ns 8, round_ns 16, silent 24, usable 32, clock 40, run 44, burst 48,
-            hash 52, answered_us 56, turn 60, used 61, resumed 62, full 63, paths 64,
-            patience_us 416, reported_us 420, epoch 424, urgent 428, quickest_us 432
+            sent_us 52, answered_us 56, turn 60, used 61, doubt 62, full 63, paths 64,
+            patience_us 416, reported_us 420, epoch 424, hash 428, quickest_us 432, sent_end 436
         }
         PathState == 88 {
             key 0, generation 4, tx_bytes 8, tx_segments 16, rx_segments 20, finish 24, window 28,

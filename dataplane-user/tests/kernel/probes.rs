@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use braid_maps::wire::{Control, flag};
-use braid_maps::{Key, Rank};
+use braid_maps::{Key, Rank, State};
 
 use crate::frames::{Frame, OUR_EPOCH, PEER, US, V4, V6, arp, probe, reply, tcp_header};
 use crate::outcome::Hook::{Egress, Ingress, Xdp};
@@ -14,7 +14,14 @@ use crate::wires::Place::{Interface, Wire};
 
 /// Makes a round due for a frame of any size, without a silence before it.
 pub fn make_due(rig: &mut Rig) {
-    rig.pass(PROBE_INTERVAL * 5 / 4);
+    pass_sending(rig, PROBE_INTERVAL * 5 / 4);
+}
+
+/// Lets time pass as if data had gone all along.
+fn pass_sending(rig: &mut Rig, time: Duration) {
+    rig.pass(time);
+    let now_us = (rig.now_ns / 1000) as u32;
+    rig.change_state(|state| state.sent_us = now_us);
 }
 
 /// Lets no round start until the state has its `round_ns` back, which this returns.
@@ -120,7 +127,7 @@ fn a_sender_of_bursts_alone_makes_its_round_of_the_peers_probe() {
 #[test]
 fn a_small_frame_starts_a_round_sooner_than_a_large_one() {
     with_rig(|rig| {
-        rig.pass(PROBE_INTERVAL);
+        pass_sending(rig, PROBE_INTERVAL);
         for (payload, starts) in [(1400, false), (16, true)] {
             let Effect(_, moved) = rig.transmit(&V4.udp([1, 2], payload));
             assert_eq!(moved.contains("probes_sent"), starts, "{payload}");
@@ -135,7 +142,7 @@ fn the_next_round_is_due_after_half_an_interval_to_one_and_a_half() {
             rig.reset();
             rig.pass(PROBE_INTERVAL * 2 + Duration::from_nanos(last_digits));
             let mut starts_after = |us| {
-                rig.pass(Duration::from_micros(us));
+                pass_sending(rig, Duration::from_micros(us));
                 rig.transmit(&V4.udp([1, 2], 16)).1.contains("probes_sent")
             };
             assert_eq!(
@@ -373,13 +380,31 @@ fn a_reply_goes_no_further() {
 #[test]
 fn after_a_silence_all_requests_are_copied_but_only_the_start_of_a_stream() {
     with_rig(|rig| {
-        for (payload, copies) in [(16, 40), (1400, 4)] {
+        let request = |_| V4.tcp([1, 2], 16);
+        let kinds: [(fn(u32) -> Frame, _); _] = [(request, 40), (burst, 1)];
+        for (segment, copies) in kinds {
+            rig.reset();
+            rig.pass(PROBE_INTERVAL * 2);
+            let is_copied =
+                |&number: &u32| rig.transmit(&segment(number)).1.contains("wary_copies");
+            assert_eq!((1..=40).filter(is_copied).count(), copies);
+        }
+    });
+}
+
+/// As a tail loss probe is, whose loss would cost a whole timeout.
+#[test]
+fn a_segment_that_follows_a_pause_is_copied_however_recent_the_last_round() {
+    with_rig(|rig| {
+        for round_age in [Duration::ZERO, PROBE_INTERVAL * 3 / 4] {
             rig.reset();
             make_due(rig);
-            rig.pass(PROBE_INTERVAL);
-            let segment = V4.tcp([1, 2], payload);
-            let copied = (0..40).filter(|_| rig.transmit(&segment).1.contains("wary_copies"));
-            assert_eq!(copied.count(), copies);
+            rig.transmit(&burst(1));
+            rig.pass(PROBE_INTERVAL * 5 / 4);
+            let began = rig.now_ns - round_age.as_nanos() as u64;
+            rig.change_state(|state| (state.round_ns, state.doubt) = (began, State::NO_DOUBT));
+            assert!(rig.transmit(&burst(2)).1.contains("wary_copies"));
+            assert!(!rig.transmit(&burst(3)).1.contains("wary_copies"));
         }
     });
 }

@@ -229,7 +229,7 @@ fn with_a_key_a_probe_or_a_reply_counts_once() {
         answer(rig, Ingress(1), &signed(probe(1, 50), 0));
         // One of a train may have been overtaken.
         let late = changed(probe(0, 8), |it| {
-            (it.flags, it.size) = (flag::FROM_DAEMON, 82)
+            (it.flags, it.size) = (flag::FROM_DAEMON, 82);
         });
         answer(rig, Ingress(0), &signed(late, 0));
     });

@@ -380,14 +380,12 @@ fn a_reply_goes_no_further() {
 #[test]
 fn after_a_silence_all_requests_are_copied_but_only_the_start_of_a_stream() {
     with_rig(|rig| {
-        let request = |_| V4.tcp([1, 2], 16);
-        let kinds: [(fn(u32) -> Frame, _); _] = [(request, 40), (burst, 1)];
-        for (segment, copies) in kinds {
+        for (payload, copies) in [(16, 40), (1400, 1)] {
             rig.reset();
             rig.pass(PROBE_INTERVAL * 2);
-            let is_copied =
-                |&number: &u32| rig.transmit(&segment(number)).1.contains("wary_copies");
-            assert_eq!((1..=40).filter(is_copied).count(), copies);
+            let segment = V4.tcp([1, 2], payload);
+            let copied = (0..40).filter(|_| rig.transmit(&segment).1.contains("wary_copies"));
+            assert_eq!(copied.count(), copies);
         }
     });
 }
